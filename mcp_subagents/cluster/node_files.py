@@ -13,7 +13,7 @@ from mcp_subagents.git.command import Git, joined
 from mcp_subagents.settings.home import Home
 from mcp_subagents.util.files import remove_tree
 from mcp_subagents.util.locks import claim, claimed_here, give_up
-from mcp_subagents.workspace.view import Placement, View
+from mcp_subagents.workspace.view import Placement, Provisions, View
 from mcp_subagents.workspace.workspace import Workspace
 
 _DAY = 86_400
@@ -75,14 +75,13 @@ class NodeFiles:
 
     def _workspace(self, top: Path, project: str) -> Workspace:
         git = self._site / "git"
+        repositories = {self.objects.folder: self.objects.folder}
+        provisions = Provisions(git_settings=(), repositories=repositories, private=(), mounts=None)
         view = View(
             placement=Placement.BESIDE,
             site=self._site,
             git=git,
-            git_settings=(),
-            repositories={self.objects.folder: self.objects.folder},
-            private=(),
-            mounts=None,
+            provisions=lambda: provisions,
             relocate=dict,
             names_checkout=lambda text: False,
             wait_until_ready=lambda: None,

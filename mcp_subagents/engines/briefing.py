@@ -54,6 +54,10 @@ def has_attachments(message: str) -> bool:
     return "<attachment path=" in message
 
 
+def may_mention_files(brief: str) -> bool:
+    return _MENTION.search(brief) is not None
+
+
 async def opening_message(surroundings: str, brief: str, toolbox: Toolbox, workspace: Workspace) -> UserMessage:
     parts: list[str] = [surroundings]
     images: list[Image] = []

@@ -1,7 +1,7 @@
 """What stands between an agent's report and `completed`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -93,6 +93,17 @@ class Acceptance:
                     return message
         # Checks take time, and a message that came meanwhile is best answered before anything is closed.
         return await recorder.take_messages() or Ending("done")
+
+
+@dataclass(frozen=True, slots=True)
+class HasFiles:
+    """Waits for the workspace's files, since a model that calls no tool can report before they are there."""
+
+    wait: Callable[[], Awaitable[None]]
+
+    async def __call__(self, report: str, objections: int) -> Outcome:
+        await self.wait()
+        return Passed()
 
 
 @dataclass(frozen=True, slots=True)

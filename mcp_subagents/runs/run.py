@@ -132,13 +132,16 @@ class Run:
         await self._recorder.set_running(Phase.PREPARING)
         await yield_to_requests()
         if self.task.awaits_winner:
-            await self._workspace.open()
-            return await self._attempts().run()
+            async with self._workspace.opening():
+                return await self._attempts().run()
         if self.task.winner:
             await copy_winners_work(self.task, self._services)
         engine = await self._choose_engine(self.task.model)
         self._recorder.use_model(engine.model)
-        await self._workspace.open()
+        async with self._workspace.opening():
+            return await self._run_engine(engine)
+
+    async def _run_engine(self, engine: Engine) -> Ending:
         preparer = RunPreparer(
             spec=self._spec,
             services=self._services,

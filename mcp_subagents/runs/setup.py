@@ -12,7 +12,7 @@ from mcp_subagents.agents.instructions.reader import Instructions
 from mcp_subagents.agents.memory import memory_folder, memory_text
 from mcp_subagents.agents.skills import Skill, find_skills
 from mcp_subagents.engines.base import Job
-from mcp_subagents.engines.briefing import environment, opening_message, system_prompt
+from mcp_subagents.engines.briefing import environment, may_mention_files, opening_message, system_prompt
 from mcp_subagents.engines.verdicts import chosen_number, review_verdict
 from mcp_subagents.errors import Denied
 from mcp_subagents.events import LogEntry, Opening
@@ -20,7 +20,7 @@ from mcp_subagents.messages import UserMessage
 from mcp_subagents.permissions.policy import Policy
 from mcp_subagents.prompts import prompt
 from mcp_subagents.runs.admission import RunSpec
-from mcp_subagents.runs.checks import Check, EndBackground, LastLine, ReportedStatus, StopHooks
+from mcp_subagents.runs.checks import Check, EndBackground, HasFiles, LastLine, ReportedStatus, StopHooks
 from mcp_subagents.runs.delegation import Children
 from mcp_subagents.runs.questions import Questions
 from mcp_subagents.runs.recorder import Recorder, mail_text
@@ -44,6 +44,7 @@ from mcp_subagents.tools.mcp.pool import needs_sandbox
 from mcp_subagents.tools.registry import ToolDependencies, ToolSet, assemble
 from mcp_subagents.tools.sandboxed import shell_for_servers
 from mcp_subagents.tools.toolbox import Toolbox, result_chars
+from mcp_subagents.workspace.manager import reading_workspace
 from mcp_subagents.workspace.status import describe
 from mcp_subagents.workspace.workspace import Spellings, Workspace
 
@@ -173,8 +174,9 @@ class RunPreparer:
         if not rights.grants("Lsp") or rights.policy.denies_all("lsp"):
             return {}
         settings = self.spec.settings
-        key = (self.workspace.cwd, repr(settings.lsp_servers))
-        return await self.services.language_servers.result(key, partial(find_servers, settings, self.workspace))
+        workspace = self.workspace if self.run_workspace.has_files else reading_workspace(self.workspace.user_project)
+        key = (workspace.cwd, repr(settings.lsp_servers))
+        return await self.services.language_servers.result(key, partial(find_servers, settings, workspace))
 
     def _for_file_tools(self, skill_dirs: Sequence[Path], memory: Path | None) -> Workspace:
         """Memory and skills stay where the user has them, also when the agent works in a worktree."""
@@ -273,11 +275,19 @@ class RunPreparer:
             recorder=self.recorder,
             approver=self.questions.approve,
             reacquire_slot=self.slot.reacquire,
+            wait_for_files=self._wait_for_files,
         )
 
+    async def _wait_for_files(self) -> str:
+        await self.run_workspace.wait_for_files()
+        return "\n".join(self.run_workspace.take_notes())
+
     async def _first_message(self, toolbox: Toolbox, hooks: Hooks, resources: _Resources) -> UserMessage:
-        notes = [*self.run_workspace.notes, *resources.notes]
         mail = await self.services.store.mail(self.spec.task.id)
+        brief = mail_text(mail)
+        if may_mention_files(brief):
+            await self.run_workspace.wait_for_files()
+        notes = [*self.run_workspace.take_notes(), *resources.notes]
         if hooks:
             started = await hooks.start()
             notes.append(started.context)
@@ -289,13 +299,15 @@ class RunPreparer:
             notes.append(prompt("was_cut"))
         status = await self.services.statuses.result(self.workspace.cwd, partial(describe, self.workspace))
         surroundings = environment(self.workspace, status, notes)
-        message = await opening_message(surroundings, mail_text(mail), toolbox, resources.gate.workspace)
+        message = await opening_message(surroundings, brief, toolbox, resources.gate.workspace)
         await self.recorder.add(message, read=mail)
         return message
 
     def _checks(self, hooks: Hooks, shell: Shell | NoShell) -> list[Check]:
         """In the order that they run."""
-        checks: list[Check] = [EndBackground(shell)] if isinstance(shell, Shell) else []
+        checks: list[Check] = [HasFiles(self.run_workspace.wait_for_files)]
+        if isinstance(shell, Shell):
+            checks.append(EndBackground(shell))
         if hooks:
             checks.append(StopHooks(hooks=hooks, workspace=self.workspace, recorder=self.recorder))
         task = self.spec.task

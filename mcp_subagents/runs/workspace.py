@@ -1,7 +1,7 @@
 """A run's use of its workspace: lease, open, save and clean."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from mcp_subagents.runs.scheduler import SlotHolder
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.shells import OpenOnNode, set_up_worktree
 from mcp_subagents.sandbox.shell import worktree_needs
+from mcp_subagents.tools.mcp.pool import needs_sandbox
 from mcp_subagents.workspace.manager import reading_workspace
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.workspace import Workspace
@@ -42,8 +43,8 @@ class RunWorkspace:
         self._has_own = False
         """Whether this run has begun to open a workspace of its own."""
         self._version_at_start: str | None = None
-        self.notes: tuple[str, ...] = ()
-        """What the agent should be told of how its workspace was opened."""
+        self._has_files = anyio.Event()
+        self._notes: Sequence[str] = ()
 
     @property
     def current(self) -> Workspace:
@@ -76,8 +77,66 @@ class RunWorkspace:
         async with self._services.leases.hold(paths, task.parent_id or ""):
             yield
 
-    async def open(self) -> None:
-        """After a `save` and before `clean`, this opens the same folder again."""
+    @asynccontextmanager
+    async def opening(self) -> AsyncIterator[None]:
+        """Gives `current`. In a large repository its files may come later: see `wait_for_files`.
+
+        If they cannot be had, the block is cancelled. After a `save` and before `clean`, this opens the same folder.
+        """
+        if not self._may_start_early():
+            await self._open(None)
+            self._has_files.set()
+            yield
+            return
+        named = anyio.Event()
+
+        def start_early(workspace: Workspace) -> None:
+            self._use(workspace)
+            named.set()
+
+        async def open_all() -> None:
+            await self._open(lambda workspace: anyio.from_thread.run_sync(start_early, workspace))
+            self._has_files.set()
+            named.set()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(open_all)
+            await named.wait()
+            yield
+
+    @property
+    def has_files(self) -> bool:
+        return self._has_files.is_set()
+
+    async def wait_for_files(self) -> None:
+        if not self.has_files:
+            await self._has_files.wait()
+
+    def take_notes(self) -> Sequence[str]:
+        """What the agent has yet to be told of how its workspace was opened."""
+        notes = self._notes
+        self._notes = ()
+        return notes
+
+    def _may_start_early(self) -> bool:
+        """Whether the first model request can do without the files, and without the notes on earlier work."""
+        spec = self._spec
+        task = spec.task
+        if self._parent or task.isolation != "worktree":
+            return False
+        has_earlier_work = self._has_own or task.runs > 1 or task.forked_from or task.winner
+        settings = spec.settings
+        runs_programs = settings.worktree_setup or spec.hooks or needs_sandbox(spec.rights.definition, settings)
+        # Whether a rule against edits leaves the agent a shell depends on how many files it covers.
+        return not (has_earlier_work or runs_programs or settings.cluster or spec.rights.policy.denials("edit"))
+
+    def _use(self, own: Workspace) -> None:
+        verify = self._spec.task.verify
+        if verify and (why := own.misdirection(verify)):
+            raise WorkspaceError(f"`verify` cannot be used: {why}")
+        self._workspace = replace(own, writable=not self._spec.rights.definition.read_only)
+
+    async def _open(self, start_early: Callable[[Workspace], None] | None) -> None:
         task = self._spec.task
         project = Path(task.project)
         if self._parent:
@@ -91,15 +150,14 @@ class RunWorkspace:
         services = self._services
         settings = self._spec.settings
         needs = await worktree_needs(settings, self._spec.rights.policy) if task.isolation == "worktree" else Needs()
+        needs = replace(needs, start_early=start_early)
         opened = await services.git(
             partial(services.workspaces.open, task.id, project, task.isolation, task.write_scopes, settings, needs)
         )
-        if task.verify and (why := opened.workspace.misdirection(task.verify)):
-            raise WorkspaceError(f"`verify` cannot be used: {why}")
+        self._use(opened.workspace)
         if opened.fresh and opened.isolation == "worktree":
             await set_up_worktree(self._spec, opened.workspace, services, self._recorder)
-        self._workspace = replace(opened.workspace, writable=not self._spec.rights.definition.read_only)
-        self.notes = opened.notes
+        self._notes = opened.notes
         if task.runs > 1 and self._version_at_start is None:
             self._version_at_start = await self._version()
         if settings.cluster and opened.isolation == "worktree":

@@ -75,7 +75,7 @@ def at_checkouts_path(plan: Plan, workspace: Workspace) -> Plan:
     for path in filter(workspace.contains, plan.areas):
         areas[workspace.in_checkout(path)] = plan.areas[path]
         sources[workspace.in_checkout(path)] = source_of(path, plan.sources)
-    for link, repository in workspace.view.repositories.items():
+    for link, repository in workspace.view.provisions().repositories.items():
         areas[link] = "read"
         sources[link] = repository
     return replace(plan, cwd=workspace.in_checkout(plan.cwd), areas=areas, sources=sources)
@@ -148,10 +148,10 @@ def _around_worktree(workspace: Workspace, areas: dict[Path, Access]) -> dict[Pa
         }
         areas[workspace.user_boundary] = "hidden"
     if view.placement is not Placement.MOUNTED:
-        areas |= dict.fromkeys((view.site, *view.repositories.values()), "read")
+        areas |= dict.fromkeys((view.site, *view.provisions().repositories.values()), "read")
     can_write = any(access == "write" and workspace.contains(path) for path, access in areas.items())
     areas[view.git] = "write" if can_write and workspace.writable else "read"
-    return areas | dict.fromkeys(view.git_settings, "read")
+    return areas | dict.fromkeys(view.provisions().git_settings, "read")
 
 
 def _program_folders() -> list[Path]:

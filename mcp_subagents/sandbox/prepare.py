@@ -208,7 +208,8 @@ class Preparer:
         if workspace.view and workspace.is_scoped:
             # Scopes bind the work, of which ignored files are no part. A layer opens all but those that are mounted.
             overlays = workspace.mounts.overlays if workspace.mounts else ()
-            others = () if has_layer else sorted(filter(is_real_folder, workspace.view.private), key=_depth)
+            private = workspace.view.provisions().private
+            others = () if has_layer else sorted(filter(is_real_folder, private), key=_depth)
             folders += [*overlays, *others[:_MAX_IGNORED_FOLDERS]]
         return folders
 

@@ -106,8 +106,12 @@ class Toolbox:
         recorder: CallRecorder,
         approver: Approver,
         reacquire_slot: Callable[[], Awaitable[None]],
+        wait_for_files: Callable[[], Awaitable[str]],
     ) -> None:
-        """`reacquire_slot` waits for the run's slot, if a call released it to wait for a child or a person."""
+        """`reacquire_slot` waits for the run's slot, if a call released it to wait for a child or a person.
+
+        `wait_for_files` waits for the workspace's files, and returns what the agent has yet to be told of them.
+        """
         self.specs = specs
         """The tools as the model is told of them. A continued task may have lost the right to some."""
         self._tool_set = tool_set
@@ -118,6 +122,7 @@ class Toolbox:
         self._recorder = recorder
         self._approver = approver
         self._reacquire_slot = reacquire_slot
+        self._wait_for_files = wait_for_files
         self._order = CallOrder()
         self._approved: set[tuple[Effect, ...]] = set()
 
@@ -132,9 +137,11 @@ class Toolbox:
         together, and a write runs alone.
         """
         async with self._order.hold(writes=self.writes(call.name)):
+            notes = await self._wait_for_files()
             named = replace(call, name=self._proper_name(call.name))
             output = await self._answer(named, replace(self._context, max_chars=max_chars), self._approver)
-            result = ToolResult(call.id, call.name, output.text, output.is_error, output.images)
+            text = f"{output.text}\n\nAbout your workspace: {scrub(notes)}" if notes else output.text
+            result = ToolResult(call.id, call.name, text, output.is_error, output.images)
             with anyio.CancelScope(shield=True):
                 await self._recorder.add(result, *(Seen(path, known) for path, known in output.seen.items()))
             await self._reacquire_slot()

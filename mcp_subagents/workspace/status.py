@@ -4,13 +4,14 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from pathlib import Path
 
 from mcp_subagents.errors import WorkspaceError
 from mcp_subagents.git.command import run_git
 from mcp_subagents.workspace.workspace import Workspace
 
 _MAX_STATUS_LINES = 30
+_STATUS = ("status", "--short", "--branch", "--no-ahead-behind", "--untracked-files=normal", "--", ".")
 
 
 def describe(workspace: Workspace) -> str:
@@ -27,13 +28,15 @@ def describe(workspace: Workspace) -> str:
 
 
 def _ask_git(workspace: Workspace) -> list[str]:
-    command = ("status", "--short", "--branch", "--no-ahead-behind", "--untracked-files=normal", "--", ".")
-    # In the user's own folder git finds the repository itself, and so checks who owns it.
-    status = _in_worktree(workspace, command) if workspace.is_worktree else run_git(workspace.cwd, *command)
-    return status.decode(errors="replace").splitlines()
+    return _in_worktree(workspace) if workspace.is_worktree else status_of_checkout(workspace.cwd)
 
 
-def _in_worktree(workspace: Workspace, command: Sequence[str]) -> bytes:
+def status_of_checkout(project: Path) -> list[str]:
+    """In the user's own folder git finds the repository itself, and so checks who owns it."""
+    return _lines(run_git(project, *_STATUS))
+
+
+def _in_worktree(workspace: Workspace) -> list[str]:
     """Git rereads every file that is as new as the index, which in a new worktree is most of them.
 
     That finds only an edit of the same size, made in the second of the checkout. Saving needs it; an overview does not.
@@ -43,4 +46,8 @@ def _in_worktree(workspace: Workspace, command: Sequence[str]) -> bytes:
         index = shutil.copyfile(git_dir / "index", os.path.join(scratch, "index"))
         os.utime(index, (time.time() + 2,) * 2)
         env = {"GIT_INDEX_FILE": index}
-        return run_git(workspace.cwd, *command, git_dir=git_dir, work_tree=workspace.boundary, env=env)
+        return _lines(run_git(workspace.cwd, *_STATUS, git_dir=git_dir, work_tree=workspace.boundary, env=env))
+
+
+def _lines(status: bytes) -> list[str]:
+    return status.decode(errors="replace").splitlines()

@@ -28,6 +28,19 @@ class Mounts:
 
 
 @dataclass(frozen=True, slots=True)
+class Provisions:
+    """What a worktree has beside its tracked files."""
+
+    git_settings: tuple[Path, ...]
+    """The files in the agent's git metadata that must stay read-only."""
+    repositories: Mapping[Path, Path]
+    """Each link by which that metadata borrows from a repository of the user's, with its target."""
+    private: tuple[Path, ...]
+    """The ignored files and folders that were provided. They are never work."""
+    mounts: Mounts | None
+
+
+@dataclass(frozen=True, slots=True)
 class View:
     """What a sandbox must arrange for a worktree."""
 
@@ -36,13 +49,8 @@ class View:
     """The folder around the worktree, which holds the places below."""
     git: Path
     """The agent's own git metadata."""
-    git_settings: tuple[Path, ...]
-    """The files in `git` that must stay read-only."""
-    repositories: Mapping[Path, Path]
-    """Each link by which `git` borrows from a repository of the user's, with its target."""
-    private: tuple[Path, ...]
-    """The ignored files and folders that were provided. They are never work."""
-    mounts: Mounts | None
+    provisions: Callable[[], Provisions]
+    """Blocks until the worktree's files are there."""
     relocate: Callable[[Mapping[str, str]], dict[str, str]]
     """Adapts an environment to a process that runs at the worktree's own path."""
     names_checkout: Callable[[str], bool]

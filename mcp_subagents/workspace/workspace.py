@@ -81,7 +81,7 @@ class Workspace:
 
     @property
     def mounts(self) -> Mounts | None:
-        return self.view.mounts if self.view else None
+        return self.view.provisions().mounts if self.view else None
 
     def resolve(self, text: str) -> Path:
         """The real file that a model means, which may lie outside the workspace."""

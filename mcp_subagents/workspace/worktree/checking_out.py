@@ -78,7 +78,7 @@ def status_at_start(inside: Git, current: Round, project: Path) -> list[str]:
     untracked = [path for path in in_files if in_files[path] == "A"]
     tracked = sorted({*in_index, *in_files}.difference(untracked))
     lines = [f"{in_index.get(path, ' ')}{in_files.get(path, ' ')} {path}" for path in tracked]
-    return ["## HEAD (no branch)", *lines, *(f"?? {path}" for path in untracked)]
+    return [*lines, *(f"?? {path}" for path in untracked)]
 
 
 def _staged(git: Git, current: Round) -> str:

@@ -90,6 +90,9 @@ class WriteLog:
         self._data = records.run_data(task_id)
         self._folder = records.folder(task_id)
         self._site = records.site(task_id)
+        self.follow(not_work)
+
+    def follow(self, not_work: NotWork) -> None:
         submodules = set(not_work.sealed_folders)
         self._followed = {path: found for path, found in not_work.sealed.items() if not is_in_folders(path, submodules)}
 

@@ -1,34 +1,28 @@
 """Prepares a worktree: the user's files, the task's saved work, and what is needed to run them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from mcp_subagents.errors import WorkspaceError
 from mcp_subagents.git.command import Git
 from mcp_subagents.git.filters import hiding_filters
-from mcp_subagents.git.lfs import checkout_environment
 from mcp_subagents.git.trees import Caps, filtered
 from mcp_subagents.permissions.policy import Policy
 from mcp_subagents.settings.schema import Settings
-from mcp_subagents.util.files import blocking_parent, look, signature
+from mcp_subagents.util.files import blocking_parent, look
 from mcp_subagents.workspace.disk import usual_mode
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records
-from mcp_subagents.workspace.view import Placement, View
-from mcp_subagents.workspace.workspace import Workspace, WriteObserver, resolve_scopes
-from mcp_subagents.workspace.worktree import idle, pending
+from mcp_subagents.workspace.view import Placement
+from mcp_subagents.workspace.worktree import idle
 from mcp_subagents.workspace.worktree.baseline import head_of
-from mcp_subagents.workspace.worktree.checking_out import check_out, move_files, show_users_index, status_at_start
-from mcp_subagents.workspace.worktree.contents import NotWork, index_file, load_contents
+from mcp_subagents.workspace.worktree.checking_out import check_out, move_files, show_users_index
+from mcp_subagents.workspace.worktree.contents import NotWork, index_file
 from mcp_subagents.workspace.worktree.folders import (
     git_dir_of,
-    load_provided,
     register,
-    registered_git,
     site_of,
     store_provided,
 )
@@ -38,16 +32,15 @@ from mcp_subagents.workspace.worktree.provision.base import Order, Provided, Pro
 from mcp_subagents.workspace.worktree.provision.copying import Copier
 from mcp_subagents.workspace.worktree.provision.exclusions import Exclusions
 from mcp_subagents.workspace.worktree.provision.filtered import provide_filtered
-from mcp_subagents.workspace.worktree.provision.ignored import holds_home, ignored_paths, plan_overlays, provide_ignored
+from mcp_subagents.workspace.worktree.provision.ignored import ignored_paths, plan_overlays, provide_ignored
 from mcp_subagents.workspace.worktree.provision.included import provide_included
-from mcp_subagents.workspace.worktree.provision.mounts import mount
 from mcp_subagents.workspace.worktree.provision.neighbours import provide_neighbours
-from mcp_subagents.workspace.worktree.provision.relocation import Relocation, install_python_hook, relocated_environment
+from mcp_subagents.workspace.worktree.provision.relocation import Relocation
 from mcp_subagents.workspace.worktree.provision.stash import provide_stashed
 from mcp_subagents.workspace.worktree.provision.submodules import provide_submodules, submodules_of
-from mcp_subagents.workspace.worktree.provision.times import backdated, make_newest, unlike_the_users
 from mcp_subagents.workspace.worktree.refs import sync_refs
 from mcp_subagents.workspace.worktree.rounds import continues_round, start_round
+from mcp_subagents.workspace.worktree.views import placement_of
 
 _LARGE_INDEX_BYTES = 200_000
 """About 2,000 files. A smaller repository is checked out as fast as a folder is reused."""
@@ -72,8 +65,13 @@ class Prepared:
     last_steps: LastSteps
 
 
-def prepare(records: Records, record: Record, settings: Settings, needs: Needs) -> Prepared:
-    """Makes the folder of a record in the phase `opening`. `Prepared.last_steps` must follow."""
+def prepare(
+    records: Records, record: Record, settings: Settings, needs: Needs, before_long_wait: Callable[[], None]
+) -> Prepared:
+    """Makes the folder of a record in the phase `opening`. `Prepared.last_steps` must follow.
+
+    `before_long_wait` is called for a large repository, once git knows the folder.
+    """
     git = record.checkout.git()
     site = site_of(records, record)
     keeps_base = continues_round(record, git)
@@ -82,6 +80,8 @@ def prepare(records: Records, record: Record, settings: Settings, needs: Needs) 
     handed_over = index_file(records, record.task_id)
     file_mode = usual_mode(records.run_data(record.task_id))
     is_large = _is_large(record)
+    if is_large:
+        before_long_wait()
     max_idle = settings.worktree_idle_folders if is_large else 0
     kind = idle.kind_of(git, record.checkout.common_dir, file_mode) if max_idle and file_mode else None
     with ThreadPoolExecutor(2) as pool:
@@ -121,101 +121,12 @@ def prepare(records: Records, record: Record, settings: Settings, needs: Needs) 
     return Prepared([*notes, *record.warnings.get("base", ()), *provided.warnings], provided.not_work, last_steps)
 
 
-def workspace_of(
-    records: Records, record: Record, scopes: Sequence[str], observer: WriteObserver, needs: Needs
-) -> Workspace:
-    """The workspace in a folder that was prepared for this run or an earlier one. Its overlays are mounted."""
-    folder = records.folder(record.task_id)
-    project = Path(record.project)
-    top = Path(record.top)
-    root = folder / project.relative_to(top)
-    if root.resolve() != root or not root.is_dir():
-        raise WorkspaceError("This task replaced the project's own folder. Discard it and start a new one.")
-    return Workspace(
-        cwd=root,
-        boundary=folder,
-        user_project=project,
-        user_boundary=top,
-        writable=True,
-        scopes=resolve_scopes(root, scopes),
-        git_dirs=(git_dir_of(records, record), record.checkout.common_dir),
-        env=checkout_environment(record.checkout.git_dirs),
-        view=_view(records, record, needs),
-        observer=observer,
-    )
-
-
-def _view(records: Records, record: Record, needs: Needs) -> View:
-    site = site_of(records, record)
-    top = Path(record.top)
-    provided = load_provided(records, record) or Provided()
-    if not site.git.exists():
-        # The folder is one that the first release left unsaved.
-        inside = registered_git(records, record, record.checkout.git())
-        repository.provide_repositories(record.checkout, inside, (), site)
-    repository.point_at(site.folder, site.git / repository.MAIN)
-    install_python_hook(top, site)
-    mounts = None
-    if provided.overlays:
-        if not needs.bubblewrap:
-            raise WorkspaceError("This task's folder was made for bubblewrap, which is no longer in force.")
-        mounts = mount(needs.bubblewrap, top, provided.overlays, site)
-
-    def before_verify() -> None:
-        pending.wait(site.path)
-        if provided.not_work.private:
-            _outdate_users_builds(records, record, has_overlays=mounts is not None)
-
-    def known_status() -> list[str] | None:
-        if not pending.exist(site.path):
-            return None
-        return status_at_start(record.checkout.git(), record.current, Path(record.project).relative_to(top))
-
-    return View(
-        placement=_placement(records, top, needs),
-        site=site.path,
-        git=site.git,
-        git_settings=tuple(repository.settings_files(site)),
-        repositories={link: link.resolve() for link in site.repositories.iterdir()},
-        private=tuple(site.folder / path for path in provided.not_work.private),
-        mounts=mounts,
-        relocate=partial(relocated_environment, checkout=top, site=site),
-        names_checkout=Relocation(top, site.folder).is_needed_by,
-        wait_until_ready=partial(pending.wait, site.path),
-        known_status=known_status,
-        before_verify=before_verify,
-    )
-
-
-def _outdate_users_builds(records: Records, record: Record, *, has_overlays: bool) -> None:
-    """Keeps a build tool from taking what the user has built for the agent's code."""
-    index = index_file(records, record.task_id)
-    git = registered_git(records, record, record.checkout.git()).with_index(index)
-    sources = backdated(git, index.stat().st_mtime_ns)
-    if has_overlays:
-        # An overlay shows the user's folder as it is now. What they built after the agent's edit would seem current.
-        sources |= unlike_the_users(git, Path(record.top))
-    # These are known not to be work only for as long as nothing touches them.
-    contents = load_contents(records, record.task_id)
-    from_setup = {path for path, found in contents.setup.items() if found == signature(git.cwd / path)}
-    make_newest(git.cwd, sources.difference(contents.not_work.sealed, from_setup))
-
-
-def _placement(records: Records, top: Path, needs: Needs) -> Placement:
-    if holds_home(top):
-        return Placement.BESIDE
-    # A mount over the checkout would cover a state folder inside it, and the agent's git with that.
-    if needs.bubblewrap and not records.home.state_dir.resolve().is_relative_to(top):
-        return Placement.MOUNTED
-    return Placement.APART
-
-
 def _order(records: Records, record: Record, git: Git, settings: Settings, needs: Needs, ignored: list[str]) -> Order:
     site = site_of(records, record)
     top = Path(record.top)
     project = Path(record.project)
     ours = (records.home.config_dir.resolve(), records.home.state_dir.resolve(), *needs.hidden)
-    is_mounted = _placement(records, top, needs) is Placement.MOUNTED
+    is_mounted = placement_of(records, top, needs) is Placement.MOUNTED
     start = record.current.work or record.current.base
     filters = hiding_filters(git)
     return Order(

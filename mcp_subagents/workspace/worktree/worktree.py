@@ -1,7 +1,9 @@
 """A task that works in a worktree. Every method is called with the task's lock held."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 
 from mcp_subagents.errors import RequestError, WorkspaceError
@@ -16,17 +18,27 @@ from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records, Round
 from mcp_subagents.workspace.states import IN_FOLDER, UNAPPLIED
 from mcp_subagents.workspace.transaction import checkout_lock
+from mcp_subagents.workspace.view import Provisions
 from mcp_subagents.workspace.work import Opened, Reverified
+from mcp_subagents.workspace.workspace import Workspace
 from mcp_subagents.workspace.worktree.apply import Conflict, differing, set_work
 from mcp_subagents.workspace.worktree.aside import Aside
 from mcp_subagents.workspace.worktree.collect import WorkCollector
-from mcp_subagents.workspace.worktree.contents import Contents, WriteLog, inode_of, load_contents, store_contents
+from mcp_subagents.workspace.worktree.contents import (
+    Contents,
+    NotWork,
+    WriteLog,
+    inode_of,
+    load_contents,
+    store_contents,
+)
 from mcp_subagents.workspace.worktree.finish import Finisher
 from mcp_subagents.workspace.worktree.folders import has_private_files, has_unfinished_git, release, retire, suspend
 from mcp_subagents.workspace.worktree.modes import hand_over
 from mcp_subagents.workspace.worktree.parts import TreeChanges
-from mcp_subagents.workspace.worktree.prepare import Prepared, prepare, workspace_of
+from mcp_subagents.workspace.worktree.prepare import Prepared, prepare
 from mcp_subagents.workspace.worktree.refs import sync_refs
+from mcp_subagents.workspace.worktree.views import mount_provisions, workspace_of
 
 
 class Worktree:
@@ -42,25 +54,29 @@ class Worktree:
 
     def open(self, scopes: Sequence[str], settings: Settings, needs: Needs) -> Opened:
         record = self.record
-        is_reused = self._can_reuse_folder()
-        prepared = None
-        if is_reused:
-            notes = record.warnings.pop("save", []) if record.phase == "unsaved" else []
-        else:
-            prepared = self._make_folder(settings, needs)
-            notes = prepared.notes
-        contents = load_contents(self._records, record.task_id)
-        log = WriteLog(self._records, record.task_id, contents.not_work)
-        workspace = workspace_of(self._records, record, scopes, log, needs)
-        contents.caps = Caps.of(settings)
-        # The sandbox makes a scope that does not exist.
-        contents.folders += [path.relative_to(self._folder).as_posix() for path in (workspace.cwd, *workspace.scopes)]
-        store_contents(self._records, record.task_id, contents)
-        if prepared:
-            prepared.last_steps.begin()
-        record.advance("start")
-        self._records.write(record)
-        return Opened(workspace, "worktree", tuple(notes), fresh=not is_reused)
+        provisions: Future[Provisions] = Future()
+        log = WriteLog(self._records, record.task_id, NotWork())
+        make_workspace = partial(workspace_of, self._records, record, scopes, log, needs, provisions)
+
+        def start_early() -> None:
+            if needs.start_early and not scopes:
+                needs.start_early(make_workspace())
+
+        try:
+            prepared = None if self._can_reuse_folder() else self._make_folder(settings, needs, start_early)
+            notes = prepared.notes if prepared else self._take_save_warnings()
+            mounted = mount_provisions(self._records, record, needs)
+            workspace = make_workspace()
+            log.follow(self._note_run(workspace, settings).not_work)
+            if prepared:
+                prepared.last_steps.begin()
+            record.advance("start")
+            self._records.write(record)
+        except BaseException as error:
+            provisions.set_exception(error)
+            raise
+        provisions.set_result(mounted)
+        return Opened(workspace, "worktree", tuple(notes), fresh=prepared is not None)
 
     def after_setup(self) -> None:
         """What is in the folder now is not the agent's work."""
@@ -175,7 +191,18 @@ class Worktree:
         not_work = load_contents(self._records, record.task_id).not_work
         return WriteLog(self._records, record.task_id, not_work).has_acted()
 
-    def _make_folder(self, settings: Settings, needs: Needs) -> Prepared:
+    def _take_save_warnings(self) -> list[str]:
+        return self.record.warnings.pop("save", []) if self.record.phase == "unsaved" else []
+
+    def _note_run(self, workspace: Workspace, settings: Settings) -> Contents:
+        contents = load_contents(self._records, self.record.task_id)
+        contents.caps = Caps.of(settings)
+        # The sandbox makes a scope that does not exist.
+        contents.folders += [path.relative_to(self._folder).as_posix() for path in (workspace.cwd, *workspace.scopes)]
+        store_contents(self._records, self.record.task_id, contents)
+        return contents
+
+    def _make_folder(self, settings: Settings, needs: Needs, before_long_wait: Callable[[], None]) -> Prepared:
         records = self._records
         record = self.record
         data = records.run_data(record.task_id)
@@ -187,7 +214,7 @@ class Worktree:
         record.caps = Caps.of(settings)
         record.warnings.pop("apply", None)
         records.write(record)
-        prepared = prepare(records, record, settings, needs)
+        prepared = prepare(records, record, settings, needs, before_long_wait)
         not_work = prepared.not_work
         not_work.sealed |= self._copy_large_files()
         contents = Contents(record.caps, not_work, setting_up=bool(settings.worktree_setup))
