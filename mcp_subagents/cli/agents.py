@@ -23,7 +23,7 @@ from mcp_subagents.settings.projects import abbreviate, project_choices
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.text import printable
 from mcp_subagents.util.files import listing
-from mcp_subagents.workspace.manager import reading_workspace
+from mcp_subagents.workspace.workspace import reading_workspace
 
 # What needs attention comes last, where a long list ends on the screen.
 _COLOURS = {"published": "green", "unlisted": "cyan", "shadowed": "yellow", "skipped": "yellow", "refused": "red"}

@@ -1,4 +1,4 @@
-"""What happened to one file, as plain data."""
+"""What happened to one file, and a commit that was made, as plain data."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -25,3 +25,14 @@ class FileChange:
 
     def printable(self) -> "FileChange":
         return replace(self, path=as_utf8(self.path), old_path=self.old_path and as_utf8(self.old_path))
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """A commit that holds a task's work and nothing else."""
+
+    id: str
+    branch: str | None
+    """None if HEAD was detached."""
+    subject: str
+    is_signed: bool

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from mcp_subagents.errors import WorkspaceError
+from mcp_subagents.errors import RequestError, WorkspaceError
 from mcp_subagents.git.command import Git
 
+IN_PLACE = 'Use isolation="none" to work in the folder itself.'
 OLDEST_GIT = (2, 38)
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -109,3 +110,13 @@ def _git_version() -> tuple[int, ...]:
 def _first_line(path: Path) -> str:
     with open(path, "rb") as file:
         return os.fsdecode(file.readline(4096)).strip()
+
+
+def in_git(project: Path) -> bool:
+    """Whether a repository holds this project. One that cannot be used is an error, never a reason to work in place."""
+    try:
+        return bool(usable_checkout(project))
+    except NotInGit:
+        return False
+    except WorkspaceError as error:
+        raise RequestError("no_git", f"No worktree can be made. {error} {IN_PLACE}") from error

@@ -2,27 +2,17 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from mcp_subagents.errors import RequestError, WorkspaceError
+from mcp_subagents.git.changes import Commit
 from mcp_subagents.git.command import Git, joined, split
 from mcp_subagents.git.trees import ABSENT, TreeEntry, blobs_at, index_entries, set_entries
 from mcp_subagents.util.files import parents
 
 HEADS = "refs/heads/"
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
-
-
-@dataclass(frozen=True, slots=True)
-class Commit:
-    """A commit that holds a task's work and nothing else."""
-
-    id: str
-    branch: str | None
-    """None if HEAD was detached."""
-    subject: str
-    is_signed: bool
 
 
 def head_commit(git: Git) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from mcp_subagents.git.commits import Commit
+from mcp_subagents.git.changes import Commit
 from mcp_subagents.render.ladder import attempt_elements, rung_elements
 from mcp_subagents.render.markup import block, dollars, element, size, text
 from mcp_subagents.render.view import TaskView

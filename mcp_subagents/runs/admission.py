@@ -12,6 +12,7 @@ import anyio
 from mcp_subagents.agents.catalog.catalog import Catalog
 from mcp_subagents.agents.definition import Definition
 from mcp_subagents.errors import RequestError
+from mcp_subagents.git.checkout import in_git
 from mcp_subagents.permissions.policy import Policy
 from mcp_subagents.prompts import prompt
 from mcp_subagents.requests import Caller, TaskRequest
@@ -21,7 +22,6 @@ from mcp_subagents.settings.projects import abbreviate, choose_project
 from mcp_subagents.settings.schema import Hook, Isolation, Settings
 from mcp_subagents.store.task import Task, new_id
 from mcp_subagents.text import one_line, scrub
-from mcp_subagents.workspace.manager import in_git
 
 MAX_PROMPT_CHARS = 1_000_000
 _MAX_SCOPES = 32
@@ -61,10 +61,15 @@ async def admit(
     """`earlier` is the task that `task_id` or `fork_from` names. Nothing is stored."""
     brief = _checked_brief(request)
     if earlier is None:
-        admitted = await _new(request, brief, caller, catalog, services)
+        definition = _requested_agent(request, catalog)
+        project = choose_project(caller.projects, request.project)
+        settings = services.settings_for(project)
+        admitted = await _new(request, brief, catalog.in_project(definition, project), project, settings)
     else:
         _check_same(request, earlier, caller, catalog)
-        definition = (await stored_spec(earlier, catalog, services)).rights.definition
+        spec = await stored_spec(earlier, catalog, services)
+        settings = spec.settings
+        definition = spec.rights.definition
         if request.fork_from:
             admitted = Admitted(_fork(request, earlier, brief), definition, f"{prompt('fork')}\n\n{brief}")
         else:
@@ -72,10 +77,10 @@ async def admit(
                 _continuation(request, earlier), definition, brief if brief.strip() else prompt("continue")
             )
     _take_arguments(admitted.task, request)
-    _take_rungs(admitted.task, request, catalog, services)
+    _take_rungs(admitted.task, request, catalog, settings)
     admitted.task.caller_projects = tuple(map(str, caller.projects))
     admitted.task.can_ask = caller.can_ask
-    admitted.task.detached = _is_detached(request, admitted.task, services)
+    admitted.task.detached = _is_detached(request, admitted.task, settings)
     return admitted
 
 
@@ -150,14 +155,14 @@ def _checked_brief(request: TaskRequest) -> str:
     return brief
 
 
-async def _new(request: TaskRequest, brief: str, caller: Caller, catalog: Catalog, services: Services) -> Admitted:
+def _requested_agent(request: TaskRequest, catalog: Catalog) -> Definition:
     if not request.agent:
         names = ", ".join(entry.name for entry in catalog.published()[:20])
         raise RequestError("bad_argument", f"`subagent_type` is required. Agents include: {names}.")
-    definition = catalog.find(request.agent)
-    project = choose_project(caller.projects, request.project)
-    definition = catalog.in_project(definition, project)
-    settings = services.settings_for(project)
+    return catalog.find(request.agent)
+
+
+async def _new(request: TaskRequest, brief: str, definition: Definition, project: Path, settings: Settings) -> Admitted:
     task = new_task(definition.name, request.description or brief, str(project))
     if not definition.read_only:
         task.verify = definition.verify
@@ -227,10 +232,10 @@ def _fork(request: TaskRequest, source: Task, brief: str) -> Task:
     )
 
 
-def _is_detached(request: TaskRequest, task: Task, services: Services) -> bool:
+def _is_detached(request: TaskRequest, task: Task, settings: Settings) -> bool:
     if request.detach is not None:
         return request.detach
-    return task.detached or services.settings_for(Path(task.project)).detach
+    return task.detached or settings.detach
 
 
 def _take_arguments(task: Task, request: TaskRequest) -> None:
@@ -247,7 +252,7 @@ def _take_arguments(task: Task, request: TaskRequest) -> None:
     task.model = request.model or task.model
 
 
-def _take_rungs(task: Task, request: TaskRequest, catalog: Catalog, services: Services) -> None:
+def _take_rungs(task: Task, request: TaskRequest, catalog: Catalog, settings: Settings) -> None:
     task.review = request.review or task.review
     # Models send 0 or 1 for a number that they do not mean to set.
     attempts = 0 if request.attempts in (None, 0, 1) else request.attempts
@@ -258,9 +263,6 @@ def _take_rungs(task: Task, request: TaskRequest, catalog: Catalog, services: Se
         raise RequestError("bad_argument", "`attempt_models` needs `attempts`. For a single try, give `model`.")
     if isinstance(request.attempt_models, str):
         raise RequestError("bad_argument", "`attempt_models` must be a list of models, even for one.")
-    if not task.review and not task.attempts:
-        return
-    settings = services.settings_for(Path(task.project))
     if task.review:
         task.review = find_reviewer(task.review, catalog, Path(task.project), settings).name
     if task.attempts and (request.attempt_models or request.model or task.runs == 1):

@@ -9,8 +9,7 @@ from mcp_subagents.runs.admission import RunSpec
 from mcp_subagents.runs.rights import new_rights
 from mcp_subagents.runs.services import Services
 from mcp_subagents.util.files import listing
-from mcp_subagents.workspace.manager import reading_workspace
-from mcp_subagents.workspace.workspace import Spellings
+from mcp_subagents.workspace.workspace import Spellings, reading_workspace
 
 _MAX_LISTED = 200
 

@@ -11,21 +11,12 @@ from mcp_subagents.events import Phase
 from mcp_subagents.runs.admission import RunSpec
 from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.scheduler import SlotHolder
-from mcp_subagents.store.task import Question
+from mcp_subagents.store.task import Answer, Question
 from mcp_subagents.text import scrub
 from mcp_subagents.tools.ask import MAX_QUESTIONS
 from mcp_subagents.tools.toolbox import Approval, Approved, Refused
 
 _MAX_REQUEST_BYTES = 6000
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """A person's reply. `approved` settles a permission and `text` a question."""
-
-    question_id: str
-    approved: bool = False
-    text: str = ""
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from mcp_subagents.runs.budget import Budget
 from mcp_subagents.runs.history import History
 from mcp_subagents.runs.scheduler import Clock
 from mcp_subagents.store.store import Mail, Store
-from mcp_subagents.store.task import Command, Denial, Escalation, Question, State, Task, end_state
+from mcp_subagents.store.task import Command, Denial, Escalation, Question, State, Task, ended_task
 from mcp_subagents.text import clip, one_line, scrub
 from mcp_subagents.tools.base import Effect, Output
 
@@ -26,7 +26,6 @@ _MAX_LISTED = 30
 _MAX_EDITED = 500
 _MAX_TEXT = 400
 _MAX_STEP = 120
-_MAX_DETAIL = 1500
 
 
 class Recorder:
@@ -296,18 +295,6 @@ class Recorder:
 def mail_text(mail: Sequence[Mail]) -> str:
     """The requester's briefs and messages, as the agent reads them."""
     return "\n\n".join(each.text if each.kind == "brief" else prompt("steering", message=each.text) for each in mail)
-
-
-def ended_task(task: Task, ending: Ending) -> Task:
-    return replace(
-        task,
-        state=end_state(ending.reason),
-        stop_reason=ending.reason,
-        detail=clip(scrub(ending.detail), _MAX_DETAIL),
-        phase=Phase.NONE,
-        step="",
-        question=None,
-    )
 
 
 def _sum(usd: float | None, more: float | None) -> float | None:

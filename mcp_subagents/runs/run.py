@@ -17,13 +17,13 @@ from mcp_subagents.runs.checks import Acceptance
 from mcp_subagents.runs.delegation import Children
 from mcp_subagents.runs.escalation import Escalator
 from mcp_subagents.runs.judge import Judge
-from mcp_subagents.runs.questions import Answer, Questions
+from mcp_subagents.runs.questions import Questions
 from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.scheduler import Clock, SlotHolder
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.setup import RunPreparer
 from mcp_subagents.runs.workspace import RunWorkspace
-from mcp_subagents.store.task import Task
+from mcp_subagents.store.task import Answer, Task
 from mcp_subagents.util.pacing import yield_to_requests
 
 _logger = logging.getLogger(__name__)

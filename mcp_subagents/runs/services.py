@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,11 +20,11 @@ from mcp_subagents.store.owners import Owners
 from mcp_subagents.store.store import Store
 from mcp_subagents.tools.mcp.pool import McpPool
 from mcp_subagents.util.sharing import SharedCalls
-from mcp_subagents.workspace.leases import Leases
-from mcp_subagents.workspace.manager import Workspaces
 
 if TYPE_CHECKING:
     from mcp_subagents.providers.resolve import Models
+    from mcp_subagents.workspace.leases import Leases
+    from mcp_subagents.workspace.manager import Workspaces
 
 _logger = logging.getLogger(__name__)
 
@@ -35,7 +36,10 @@ _SETUP_THREADS = 2
 
 
 class Services:
-    """Holds the store, the slots, the workspaces and the connections that the runs of one process share."""
+    """Holds the store, the slots, the workspaces and the connections that the runs of one process share.
+
+    What a server does not need in order to list its tools is imported on first use.
+    """
 
     def __init__(self, options: GlobalOptions) -> None:
         self.home = options.home
@@ -47,8 +51,6 @@ class Services:
         max_concurrent = self.common_settings(options.projects).max_concurrent
         self.shared_slots = SharedSlots(max_concurrent, self.home, self.detached)
         self.slots = Slots(max_concurrent, self.shared_slots)
-        self.workspaces = Workspaces(self.home)
-        self.leases = Leases(self.home)
         self.statuses = SharedCalls[str]()
         self.language_servers = SharedCalls[dict[str, LspServer]]()
         self._models: Models | None = None
@@ -56,9 +58,20 @@ class Services:
         self._git_threads = anyio.CapacityLimiter(_GIT_THREADS)
         self.setup_threads = anyio.CapacityLimiter(_SETUP_THREADS)
 
+    @cached_property
+    def workspaces(self) -> "Workspaces":
+        from mcp_subagents.workspace.manager import Workspaces
+
+        return Workspaces(self.home)
+
+    @cached_property
+    def leases(self) -> "Leases":
+        from mcp_subagents.workspace.leases import Leases
+
+        return Leases(self.home)
+
     @property
     def models(self) -> "Models":
-        """Made for the first run, as a server must list its tools before it has imported any provider."""
         if self._models is None:
             from mcp_subagents.providers.resolve import Models
 

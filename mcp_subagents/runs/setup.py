@@ -44,9 +44,8 @@ from mcp_subagents.tools.mcp.pool import needs_sandbox
 from mcp_subagents.tools.registry import ToolDependencies, ToolSet, assemble
 from mcp_subagents.tools.sandboxed import shell_for_servers
 from mcp_subagents.tools.toolbox import Toolbox, result_chars
-from mcp_subagents.workspace.manager import reading_workspace
 from mcp_subagents.workspace.status import describe
-from mcp_subagents.workspace.workspace import Spellings, Workspace
+from mcp_subagents.workspace.workspace import Spellings, Workspace, reading_workspace
 
 _READER_TURNS = 50
 _WRITER_TURNS = 100

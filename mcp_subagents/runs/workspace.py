@@ -20,9 +20,8 @@ from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.shells import OpenOnNode, set_up_worktree
 from mcp_subagents.sandbox.shell import worktree_needs
 from mcp_subagents.tools.mcp.pool import needs_sandbox
-from mcp_subagents.workspace.manager import reading_workspace
 from mcp_subagents.workspace.needs import Needs
-from mcp_subagents.workspace.workspace import Workspace
+from mcp_subagents.workspace.workspace import Workspace, reading_workspace
 
 if TYPE_CHECKING:
     from mcp_subagents.runs.on_cluster import OnCluster

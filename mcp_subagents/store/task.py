@@ -1,11 +1,12 @@
 """A task's record. It is stored as JSON, so fields are only ever added, with defaults."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from mcp_subagents.events import Phase, StopReason
+from mcp_subagents.events import Ending, Phase, StopReason
 from mcp_subagents.settings.schema import Isolation
+from mcp_subagents.text import clip, scrub
 
 State = Literal["queued", "running", "waiting", "completed", "incomplete", "error", "cancelled"]
 LIVE: tuple[State, ...] = ("queued", "running", "waiting")
@@ -13,6 +14,7 @@ Role = Literal["attempt", "reviewer", "judge"]
 
 # No letters that are taken for digits, since people and models copy ids by hand.
 _ID_CHARACTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+_MAX_DETAIL = 1500
 
 
 @dataclass(slots=True)
@@ -52,6 +54,15 @@ class Question:
     kind: Literal["permission", "question"]
     text: str
     agent: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A person's reply. `approved` settles a permission and `text` a question."""
+
+    question_id: str
+    approved: bool = False
+    text: str = ""
 
 
 @dataclass(slots=True)
@@ -155,3 +166,15 @@ def end_state(reason: StopReason) -> State:
     if reason == "cancelled":
         return "cancelled"
     return "error" if reason in ("provider", "refusal", "empty", "workspace", "internal") else "incomplete"
+
+
+def ended_task(task: Task, ending: Ending) -> Task:
+    return replace(
+        task,
+        state=end_state(ending.reason),
+        stop_reason=ending.reason,
+        detail=clip(scrub(ending.detail), _MAX_DETAIL),
+        phase=Phase.NONE,
+        step="",
+        question=None,
+    )

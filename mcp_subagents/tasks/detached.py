@@ -19,11 +19,10 @@ from mcp_subagents import __version__
 from mcp_subagents.errors import StoreError
 from mcp_subagents.events import Ending
 from mcp_subagents.process.detach import open_detached
-from mcp_subagents.runs.recorder import ended_task
 from mcp_subagents.runs.services import Services
 from mcp_subagents.settings.options import GlobalOptions
 from mcp_subagents.settings.schema import Settings
-from mcp_subagents.store.task import Task
+from mcp_subagents.store.task import Task, ended_task
 from mcp_subagents.tasks.configuration import Configurations
 from mcp_subagents.tasks.worker import Worker, queue_full
 

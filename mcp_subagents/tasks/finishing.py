@@ -1,9 +1,9 @@
 """Applying, committing and discarding the work of an ended task."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,26 +13,19 @@ import anyio
 from mcp_subagents.errors import RequestError, StoreError
 from mcp_subagents.git.checkout import find_checkout
 from mcp_subagents.permissions.policy import Policy
-from mcp_subagents.process.launcher import Finished
 from mcp_subagents.requests import Apply, Discard, Finish
 from mcp_subagents.runs.admission import RunSpec, stored_spec
 from mcp_subagents.runs.rights import new_rights
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.views import work_of
-from mcp_subagents.sandbox.base import NoShell
 from mcp_subagents.store.task import Task
 from mcp_subagents.tasks.background import Background
 from mcp_subagents.tasks.configuration import Configurations
 from mcp_subagents.tasks.groups import discard_the_rest, require_finishable
-from mcp_subagents.tools.toolbox import Approval, Approved, Refused
 from mcp_subagents.util.files import listing
-from mcp_subagents.workspace.isolation import Conditions, Unverified
-from mcp_subagents.workspace.manager import reading_workspace
-from mcp_subagents.workspace.work import Reverified
-from mcp_subagents.workspace.workspace import Spellings
+from mcp_subagents.workspace.isolation import Conditions
+from mcp_subagents.workspace.workspace import Spellings, reading_workspace
 
-_MAX_CHECKS = 3
-_OUTPUT_CHARS = 1400
 _KEPT_SECONDS = 600
 
 
@@ -125,70 +118,24 @@ class Finishing:
             was_verified=any(each.run in (0, task.runs) for each in task.evidence.verifies),
         )
         if how.reverify:
+            from mcp_subagents.tasks.reverifying import Reverifier  # It brings in the sandbox, which slows a start.
+
             # Otherwise two tasks would be checked side by side, and the later one would have to be checked again.
             async with services.leases.hold([_top_of(task)], among="reverify"):
-                await self._apply_verified(spec, how, conditions)
+                await Reverifier(services, self._until_closed).apply(spec, how, conditions)
         else:
             await services.git(partial(services.workspaces.apply, task.id, how, conditions))
 
-    async def _apply_verified(self, spec: RunSpec, how: Apply, conditions: Conditions) -> None:
-        """No lock is held while `verify` runs, so the merge is made again afterwards, and has to come out the same."""
-        services = self._services
-        was_discarded = _is_discarded(spec.task, services)
-        for checks in range(_MAX_CHECKS + 1):
-            if _is_discarded(spec.task, services) and not was_discarded:
-                raise RequestError("conflict", "Nothing was written: the task was discarded while `verify` ran.")
-            try:
-                await services.git(partial(services.workspaces.apply, spec.task.id, how, conditions))
-                return
-            except Unverified as merged:
-                if checks < _MAX_CHECKS:
-                    passed = await self._reverify(spec, how, merged.tree)
-                    conditions = replace(conditions, verified_tree=merged.tree, reverified=passed)
-        raise RequestError(
-            "conflict",
-            f"Nothing was written: `verify` passed {_MAX_CHECKS} times, but each time the checkout had changed "
-            "meanwhile. Stop what is writing there, or have git ignore those files, then apply again.",
-        )
-
-    async def _reverify(self, spec: RunSpec, how: Apply, tree: str) -> Reverified:
-        """Raises unless `verify` passes on `tree`."""
-        task = spec.task
-        services = self._services
-        finished = await self._run_verify(spec, how, tree)
-        if isinstance(finished, NoShell):
-            cause = f"`verify` could not be run. {finished.reason} {finished.remedy}"
-            raise RequestError("verify_failed", f"Nothing was written: {cause}")
-        outcome = Reverified(task.verify or "", finished.exit_code)
-        if finished.exit_code == 0:
-            return outcome
-        # A part, or a branch without the user's uncommitted work, may fail although the whole is sound.
-        is_conflict = not (how.paths or how.branch)
-        await services.git(partial(services.workspaces.note_failed_check, task.id, outcome, is_conflict=is_conflict))
-        ending = "was killed" if finished.exit_code is None else f"exited with {finished.exit_code}"
-        if is_conflict:
-            remedy = f"Continue task {task.id}: the agent then gets the merged files to fix."
-        else:
-            remedy = "It may need the files that were left out, or changes that are not committed."
-        output = f"Its output:\n{finished.output}" if finished.output.strip() else "It printed nothing."
-        raise RequestError(
-            "verify_failed", f"Nothing was written: on the merged result `verify` {ending}. {remedy} {output}"
-        )
-
-    async def _run_verify(self, spec: RunSpec, how: Apply, tree: str) -> Finished | NoShell:
-        from mcp_subagents.runs.verify_at import verify_at
-
-        async def approve(request: str) -> Approval:
-            return Approved() if how.by_person else Refused("Nobody can be asked during an apply.")
-
+    @contextmanager
+    def _until_closed(self) -> Iterator[None]:
         with anyio.CancelScope() as check:
             self._checks.add(check)
+            if self._closing:
+                check.cancel()
             try:
-                if not self._closing:
-                    return await verify_at(spec, self._services, tree, approver=approve, max_chars=_OUTPUT_CHARS)
+                yield
             finally:
                 self._checks.discard(check)
-        return NoShell("The server was stopped.", "Apply again.")
 
     async def _spec(self, task: Task) -> RunSpec:
         """Today's rules count too. An agent whose file has become unusable is held to the ones it was started with."""
@@ -201,11 +148,6 @@ class Finishing:
             settings = services.settings_for(Path(task.project))
             stored = replace(await services.store.definition(task.id), shell=None)
             return RunSpec(task, new_rights(stored, settings), settings, catalog)
-
-
-def _is_discarded(task: Task, services: Services) -> bool:
-    work = work_of(task, services)
-    return work is not None and work.status == "discarded"
 
 
 def _top_of(task: Task) -> Path:

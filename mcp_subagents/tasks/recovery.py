@@ -11,9 +11,8 @@ import anyio
 
 from mcp_subagents.errors import SubagentsError, WorkspaceError
 from mcp_subagents.events import INTERRUPTED
-from mcp_subagents.runs.recorder import ended_task
 from mcp_subagents.runs.services import Services
-from mcp_subagents.store.task import Task
+from mcp_subagents.store.task import Task, ended_task
 from mcp_subagents.tasks.background import Background
 
 _logger = logging.getLogger(__name__)

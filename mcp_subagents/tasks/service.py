@@ -6,9 +6,9 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import anyio
 
@@ -18,24 +18,25 @@ from mcp_subagents.render.transcript import transcript
 from mcp_subagents.render.view import Question, State, TaskView, progress_line
 from mcp_subagents.requests import Caller, Filter, Finish, TaskRequest, checked_paths
 from mcp_subagents.runs.admission import MAX_PROMPT_CHARS, Admitted, admit
-from mcp_subagents.runs.questions import Answer
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.views import listed_view, view_of
 from mcp_subagents.settings.options import GlobalOptions
 from mcp_subagents.store.handles import Handle as Handle
 from mcp_subagents.store.handles import Handles
-from mcp_subagents.store.task import Task
+from mcp_subagents.store.task import Answer, Task
 from mcp_subagents.tasks.background import Background
 from mcp_subagents.tasks.configuration import Configurations
 from mcp_subagents.tasks.detached import DetachedWorker, Detacher
 from mcp_subagents.tasks.feed import Feed
-from mcp_subagents.tasks.finishing import Finishing
 from mcp_subagents.tasks.moves import Moves
 from mcp_subagents.tasks.notices import Notices
 from mcp_subagents.tasks.recovery import Recovery
 from mcp_subagents.tasks.watch import Watch
 from mcp_subagents.tasks.worker import Worker
 from mcp_subagents.workspace.diffs import DiffPage
+
+if TYPE_CHECKING:
+    from mcp_subagents.tasks.finishing import Finishing
 
 T = TypeVar("T")
 
@@ -92,7 +93,6 @@ class TaskService(anyio.AsyncContextManagerMixin):
         self._background = Background()
         self.configurations = Configurations(self._services)
         self.recovery = Recovery(self._services, self._background)
-        self._finishing = Finishing(self._services, self.configurations, self._background)
         self.feed = Feed(self._services, self.recovery)
         self.notices = Notices(self._read, self._services, self.recovery)
         self._worker = Worker(self._services, self.configurations, self._background)
@@ -118,6 +118,12 @@ class TaskService(anyio.AsyncContextManagerMixin):
             services.owners.close()
         if failure:
             raise failure
+
+    @cached_property
+    def _finishing(self) -> "Finishing":
+        from mcp_subagents.tasks.finishing import Finishing
+
+        return Finishing(self._services, self.configurations, self._background)
 
     async def warm_up(self) -> None:
         """Loads what runs a task, so that the first one need not wait for that."""

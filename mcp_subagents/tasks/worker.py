@@ -15,9 +15,8 @@ from mcp_subagents.errors import RequestError, SubagentsError
 from mcp_subagents.events import CANCELLED, INTERRUPTED, Ending
 from mcp_subagents.runs.admission import stored_spec
 from mcp_subagents.runs.budget import Budget
-from mcp_subagents.runs.questions import Answer
-from mcp_subagents.runs.recorder import ended_task
 from mcp_subagents.runs.services import Services
+from mcp_subagents.store.task import Answer, ended_task
 from mcp_subagents.tasks.background import Background
 from mcp_subagents.tasks.configuration import Configurations
 

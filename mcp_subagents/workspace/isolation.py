@@ -5,11 +5,25 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mcp_subagents.requests import Apply
+from mcp_subagents.settings.schema import Isolation as IsolationName
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.workspace.diffs import Changes
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record
-from mcp_subagents.workspace.work import Opened, Reverified
+from mcp_subagents.workspace.work import Reverified
+from mcp_subagents.workspace.workspace import Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    """A workspace that is ready for a run."""
+
+    workspace: Workspace
+    isolation: IsolationName
+    notes: tuple[str, ...] = ()
+    """What the agent must be told before it starts."""
+    fresh: bool = False
+    """The folder is new, so the setup command must run."""
 
 
 @dataclass(frozen=True, slots=True)

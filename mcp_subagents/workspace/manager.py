@@ -13,8 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_subagents.errors import RequestError, SubagentsError, WorkspaceError
-from mcp_subagents.git.checkout import Checkout, NotInGit, find_checkout, usable_checkout
-from mcp_subagents.git.lfs import checkout_environment
+from mcp_subagents.git.checkout import IN_PLACE, Checkout, usable_checkout
 from mcp_subagents.requests import Apply
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Isolation as IsolationName
@@ -23,33 +22,16 @@ from mcp_subagents.util.files import remove_tree
 from mcp_subagents.util.locks import claim, claimed_elsewhere, claimed_here, give_up
 from mcp_subagents.workspace.diffs import DiffPage, diff_page
 from mcp_subagents.workspace.disk import is_full, largest_files
-from mcp_subagents.workspace.isolation import Conditions, Isolation
+from mcp_subagents.workspace.isolation import Conditions, Isolation, Opened
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records
 from mcp_subagents.workspace.states import IN_FOLDER, UNAPPLIED
-from mcp_subagents.workspace.work import Opened, Reverified, Work
-from mcp_subagents.workspace.workspace import Workspace
+from mcp_subagents.workspace.work import Reverified, Work
 
-_IN_PLACE = 'Use isolation="none" to work in the folder itself.'
 _NO_NEEDS = Needs()
 _PLAINLY = Apply()
 _NO_CONDITIONS = Conditions()
 _log = logging.getLogger(__name__)
-
-
-def reading_workspace(project: Path) -> Workspace:
-    git_dirs = checkout.git_dirs if (checkout := find_checkout(project)) else ()
-    return Workspace(project, project, project, project, git_dirs=git_dirs, env=checkout_environment(git_dirs))
-
-
-def in_git(project: Path) -> bool:
-    """Whether a repository holds this project. One that cannot be used is an error, never a reason to work in place."""
-    try:
-        return bool(usable_checkout(project))
-    except NotInGit:
-        return False
-    except WorkspaceError as error:
-        raise RequestError("no_git", f"No worktree can be made. {error} {_IN_PLACE}") from error
 
 
 class Workspaces:
@@ -342,7 +324,7 @@ class Workspaces:
             checkout = usable_checkout(project)
         except WorkspaceError as error:
             if isolation == "worktree":
-                raise WorkspaceError(f"{error} {_IN_PLACE}") from error
+                raise WorkspaceError(f"{error} {IN_PLACE}") from error
         if os.path.lexists(folder := self._records.folder(task_id)):
             raise WorkspaceError(f"{folder} exists but belongs to no task. Move it away.")
         git_dirs = (str(checkout.git_dir), str(checkout.common_dir)) if checkout else (None, None)

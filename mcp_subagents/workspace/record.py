@@ -13,9 +13,8 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from mcp_subagents.errors import WorkspaceError
-from mcp_subagents.git.changes import Change, FileChange
+from mcp_subagents.git.changes import Change, Commit, FileChange
 from mcp_subagents.git.checkout import Checkout
-from mcp_subagents.git.commits import Commit
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Isolation
 from mcp_subagents.util.files import as_utf8, listing, read_json, remove_tree, write_json

@@ -17,8 +17,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from mcp_subagents.errors import WorkspaceError
+from mcp_subagents.git.changes import Commit
 from mcp_subagents.git.command import Git, split
-from mcp_subagents.git.commits import Commit, head_commit, is_in_history, move_ref, swap_entries
+from mcp_subagents.git.commits import head_commit, is_in_history, move_ref, swap_entries
 from mcp_subagents.git.trees import TreeEntry
 from mcp_subagents.util.files import (
     blocking_parent,

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from mcp_subagents.git.changes import FileChange
-from mcp_subagents.git.commits import Commit
+from mcp_subagents.git.changes import Commit, FileChange
 from mcp_subagents.settings.schema import Isolation
-from mcp_subagents.workspace.workspace import Workspace
 
 WorkStatus = Literal["ready", "applied", "branched", "discarded", "conflict", "unsaved"]
 
@@ -53,15 +51,3 @@ class Work:
     @property
     def fails_when_merged(self) -> bool:
         return self.reverified is not None and self.reverified.exit != 0
-
-
-@dataclass(frozen=True, slots=True)
-class Opened:
-    """A workspace that is ready for a run."""
-
-    workspace: Workspace
-    isolation: Isolation
-    notes: tuple[str, ...] = ()
-    """What the agent must be told before it starts."""
-    fresh: bool = False
-    """The folder is new, so the setup command must run."""

@@ -12,6 +12,8 @@ import anyio
 
 from mcp_subagents.agents.catalog.places import project_and_parents
 from mcp_subagents.errors import ToolError, WorkspaceError
+from mcp_subagents.git.checkout import find_checkout
+from mcp_subagents.git.lfs import checkout_environment
 from mcp_subagents.workspace.view import Mounts, Placement, View
 
 _MAX_LINKS = 40
@@ -163,6 +165,11 @@ class Workspace:
     def _stays_with_the_user(self, path: Path) -> bool:
         """A skill's folder does, and so does the worktree itself if the state folder is in the checkout."""
         return ".." not in path.parts and any(is_under(path, folder) for folder in (self.boundary, *self.shared))
+
+
+def reading_workspace(project: Path) -> Workspace:
+    git_dirs = checkout.git_dirs if (checkout := find_checkout(project)) else ()
+    return Workspace(project, project, project, project, git_dirs=git_dirs, env=checkout_environment(git_dirs))
 
 
 def is_under(path: Path, folder: Path) -> bool:

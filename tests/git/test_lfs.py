@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from mcp_subagents.sandbox.shell import open_shell
-from mcp_subagents.workspace.manager import reading_workspace
+from mcp_subagents.workspace.workspace import reading_workspace
 from tests.support.repos import git, write_files
 from tests.support.sandboxes import use
 from tests.support.worktrees import Job

@@ -52,7 +52,7 @@ def test_without_a_repository_writes_can_be_diffed_discarded_and_restored(home, 
 def test_without_git_installed_work_in_place_still_functions(home, repo):
     script = """
         os.environ["PATH"] = args[0]
-        from mcp_subagents.workspace.manager import reading_workspace
+        from mcp_subagents.workspace.workspace import reading_workspace
         from mcp_subagents.workspace.status import describe
         repo = Path(args[0])
         assert describe(reading_workspace(repo)) == ""

@@ -5,8 +5,9 @@ import pytest
 
 from mcp_subagents.errors import RequestError, WorkspaceError
 from mcp_subagents.git import checkout
-from mcp_subagents.workspace.manager import in_git, reading_workspace
+from mcp_subagents.git.checkout import in_git
 from mcp_subagents.workspace.status import describe
+from mcp_subagents.workspace.workspace import reading_workspace
 from tests.support.repos import git, make_repo, write_files
 from tests.support.worktrees import Job, assert_tidy, changes, contents
 

@@ -1,7 +1,7 @@
 """A task's figures and activity in few characters."""
 
 from mcp_subagents.cli.display import counted, flat
-from mcp_subagents.git.commits import Commit
+from mcp_subagents.git.changes import Commit
 from mcp_subagents.render.view import TaskView
 from mcp_subagents.workspace.work import Work
 

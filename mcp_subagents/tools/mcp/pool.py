@@ -20,7 +20,6 @@ from mcp_subagents.permissions.rules import could_match, key_matches, matches
 from mcp_subagents.settings.schema import McpServer, Settings
 from mcp_subagents.text import scrub
 from mcp_subagents.tools.mcp.variables import resolve_server
-from mcp_subagents.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     import mcp_types as mcp
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from mcp_subagents.sandbox.shell import NoShell, Shell
     from mcp_subagents.tools.base import AnyTool
     from mcp_subagents.tools.mcp.connection import Connection
+    from mcp_subagents.workspace.workspace import Workspace
 
 MAX_TOOLS_PER_AGENT = 100
 """With the inner tools, this stays under the 128 that some model APIs accept."""
@@ -67,7 +67,7 @@ class McpPool:
 
     @asynccontextmanager
     async def tools(
-        self, definition: Definition, settings: Settings, workspace: Workspace, shell: "Shell | NoShell"
+        self, definition: Definition, settings: Settings, workspace: "Workspace", shell: "Shell | NoShell"
     ) -> AsyncIterator[tuple[list["AnyTool"], list[str]]]:
         """The tools that the definition grants, and warnings. A server that fails costs only its own tools."""
         tools: dict[str, AnyTool] = {}
@@ -167,7 +167,7 @@ def needs_sandbox(definition: Definition, settings: Settings) -> bool:
     return any(server.sandbox for server in _wanted(definition, settings).values())
 
 
-def _in_sandbox(server: McpServer, workspace: Workspace, shell: "Shell | NoShell") -> _Shared:
+def _in_sandbox(server: McpServer, workspace: "Workspace", shell: "Shell | NoShell") -> _Shared:
     """Its folder, and the variables that name the project, lead to the task's own files."""
     from mcp_subagents.sandbox.shell import NoShell
 

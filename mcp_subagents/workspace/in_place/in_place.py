@@ -16,13 +16,12 @@ from mcp_subagents.settings.schema import Settings
 from mcp_subagents.util.files import blocking_parent, listing, remove_tree, signature, version
 from mcp_subagents.workspace.in_place.edits import Watch
 from mcp_subagents.workspace.in_place.originals import MAX_BYTES_KEPT, UNKNOWN, Originals
-from mcp_subagents.workspace.isolation import Conditions
+from mcp_subagents.workspace.isolation import Conditions, Opened
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Edit, Record, Records, Round, add_up
 from mcp_subagents.workspace.selection import select
 from mcp_subagents.workspace.states import IN_FOLDER
 from mcp_subagents.workspace.transaction import Interfered, Rewrite, Step, checkout_lock, obstacles, write_atomically
-from mcp_subagents.workspace.work import Opened
 from mcp_subagents.workspace.workspace import Workspace, resolve_scopes
 
 

@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_subagents.errors import RequestError
+from mcp_subagents.git.changes import Commit
 from mcp_subagents.git.commits import (
     HEADS,
-    Commit,
     check_new_branch,
     commit_as_user,
     commit_hooks,

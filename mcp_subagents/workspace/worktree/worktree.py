@@ -13,13 +13,13 @@ from mcp_subagents.requests import Apply
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.util.files import blocking_parent, copy_file, is_real_folder, listing, look, remove_tree, signature
 from mcp_subagents.workspace.diffs import Changes
-from mcp_subagents.workspace.isolation import Conditions
+from mcp_subagents.workspace.isolation import Conditions, Opened
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records, Round
 from mcp_subagents.workspace.states import IN_FOLDER, UNAPPLIED
 from mcp_subagents.workspace.transaction import checkout_lock
 from mcp_subagents.workspace.view import Provisions
-from mcp_subagents.workspace.work import Opened, Reverified
+from mcp_subagents.workspace.work import Reverified
 from mcp_subagents.workspace.workspace import Workspace
 from mcp_subagents.workspace.worktree.apply import Conflict, differing, set_work
 from mcp_subagents.workspace.worktree.aside import Aside
