@@ -207,7 +207,8 @@ def _output_limit_that_fits(fault: Fault, used: Quirks) -> _OutputLimit | None:
 
 def _encode(body: Json) -> bytes:
     try:
-        return orjson.dumps(body)
+        # orjson's buffer is over twice the size of its content, and would be held for as long as the model thinks.
+        return memoryview(orjson.dumps(body)).tobytes()
     except orjson.JSONEncodeError:
         # Most likely half a surrogate pair, from a file name that is not UTF-8. Servers reject it even when escaped.
         return json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace")

@@ -33,6 +33,7 @@ _LISTED = 20
 _MAX_LISTED = 100
 _MAX_AWAITED = 50
 _PLACING_SECONDS = 0.1
+_SECONDS_FOR_A_REPLY = 0.01
 # With `wait_seconds = 0`, which sends every task to the background, an apply or a diff still needs time to answer.
 _LEAST_GIT_SECONDS = 5
 _CODES = {SettingsError: "settings", StoreError: "store", WorkspaceError: "workspace"}
@@ -218,8 +219,10 @@ class ToolHandlers:
         return _Reply(partial(xml.agents_xml, call.configuration.catalog.search(call.arguments["query"])))
 
     async def _wait(self, task_id: str, call: _Call) -> TaskView | InputRequiredResult:
+        # Hundreds of calls that came together must not all be answered in the same instant, which stalls the server.
+        sooner = min(len(self._awaited) * _SECONDS_FOR_A_REPLY, (call.deadline - call.began) / 4)
         with self._awaiting(task_id):
-            tasks = await self._waiter.wait([task_id], call.deadline, call.client)
+            tasks = await self._waiter.wait([task_id], call.deadline - sooner, call.client)
         return tasks if isinstance(tasks, InputRequiredResult) else tasks[0]
 
     async def _result_or_handle(self, task: TaskView, call: _Call) -> _Outcome:

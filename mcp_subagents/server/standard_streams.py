@@ -15,7 +15,7 @@ from mcp.os.win32.utilities import rebind_std_handle_to_fd
 from mcp_subagents.server.repair import repaired
 from mcp_subagents.util.pacing import reading_requests
 
-_READ_BYTES = 1 << 20
+_READ_BYTES = 1 << 18
 _MAX_UNWRITTEN_LINES = 1000
 
 

@@ -24,6 +24,8 @@ _LOCK_SECONDS = 30
 _COMMITS_PER_CHECKPOINT = 500
 # Steady writes can keep a background checkpoint from ever catching up; at this many pages a commit finishes the job.
 _MAX_LOG_PAGES = 16_000
+# Most pages are log entries, which are written and not read again.
+_CACHED_PAGES = 128
 
 
 class Database:
@@ -98,6 +100,7 @@ class Database:
             connection = self._connect(_LOCK_SECONDS)
         connection.execute(f"PRAGMA wal_autocheckpoint = {_MAX_LOG_PAGES}")
         connection.execute("PRAGMA busy_timeout = 0")
+        connection.execute(f"PRAGMA cache_size = {_CACHED_PAGES}")
         return connection
 
     def _connect(self, lock_seconds: float) -> sqlite3.Connection:

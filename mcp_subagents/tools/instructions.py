@@ -22,7 +22,7 @@ _OPENING = re.compile(r'^<instructions from="(.+)" for="', re.MULTILINE)
 
 def instructions_in(result: ToolResult) -> list[str]:
     """The names of the instruction files that a result brought."""
-    return _OPENING.findall(result.text) if result.name in _FILE_TOOLS else []
+    return _OPENING.findall(result.text) if result.name in _FILE_TOOLS and "<instructions" in result.text else []
 
 
 class LateInstructions:

@@ -47,14 +47,28 @@ _EDITING = ("Edit", "Write")
 class ToolSet:
     """A run's tools by name, and the reason for each that it lacks."""
 
+    policy: Policy
     tools: dict[str, AnyTool] = field(default_factory=dict)
+    not_granted: list[str] = field(default_factory=list)
     withheld: dict[str, Denied] = field(default_factory=dict)
+    """Those that the agent is granted and still cannot have."""
     memory_only: set[str] = field(default_factory=set)
     """Those that the agent has only in order to keep its memory."""
 
     def has(self, name: str) -> bool:
         """Whether the agent has the tool for more than its memory."""
         return name in self.tools and name not in self.memory_only
+
+    @property
+    def known_names(self) -> list[str]:
+        return [*self.tools, *self.withheld, *self.not_granted]
+
+    def why_lacking(self, name: str) -> Denied | None:
+        """For a name that is not in `tools`. None if there is no such tool."""
+        if name not in self.not_granted:
+            return self.withheld.get(name)
+        unlisted = Denied(f"This agent does not have {name}.", f"Add {name} to its `tools`, and to any parent's.")
+        return _closed(name, self.policy) or unlisted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,16 +88,18 @@ def assemble(
     dependencies: ToolDependencies, *, grants: Callable[[str], bool], policy: Policy, read_only: bool, patches: bool
 ) -> ToolSet:
     """`patches`: the model is to have ApplyPatch in place of Edit and Write."""
-    tool_set = ToolSet()
+    tool_set = ToolSet(policy)
     for name in PERMISSION_KEYS:
-        tool = _why_withheld(name, grants(name), policy, read_only) or _make(name, dependencies)
-        if not isinstance(tool, Denied):
+        tool = (_why_withheld(name, policy, read_only) or _make(name, dependencies)) if grants(name) else None
+        if tool and not isinstance(tool, Denied):
             tool_set.tools[name] = tool
         elif dependencies.workspace.memory and name in _FOR_MEMORY:
             tool_set.tools[name] = _WITHOUT_DEPENDENCIES[name]()
             tool_set.memory_only.add(name)
-        else:
+        elif tool:
             tool_set.withheld[name] = tool
+        else:
+            tool_set.not_granted.append(name)
         if isinstance(tool, Bash):
             tool_set.tools[tool.output_tool.spec.name] = tool.output_tool
     if patches:
@@ -97,21 +113,24 @@ def assemble(
 def _use_patches(tool_set: ToolSet) -> None:
     """A patch can do all that Edit and Write can, so an agent that has only one of them keeps it."""
     if not all(map(tool_set.has, _EDITING)):
+        lacking = (name for name in _EDITING if name not in tool_set.tools)
         lacks_one = Denied("ApplyPatch needs both Edit and Write.", "Add both to the agent's `tools`.")
-        tool_set.withheld["ApplyPatch"] = tool_set.withheld.get("Edit") or tool_set.withheld.get("Write") or lacks_one
+        tool_set.withheld["ApplyPatch"] = next(filter(None, map(tool_set.why_lacking, lacking)), lacks_one)
         return
     for name in _EDITING:
         del tool_set.tools[name]
     tool_set.tools["ApplyPatch"] = ApplyPatch()
 
 
-def _why_withheld(name: str, is_granted: bool, policy: Policy, read_only: bool) -> Denied | None:
+def _closed(name: str, policy: Policy) -> Denied | None:
+    closure = policy.closure(PERMISSION_KEYS[name])
+    return Denied(closure.reason, closure.remedy) if closure else None
+
+
+def _why_withheld(name: str, policy: Policy, read_only: bool) -> Denied | None:
     key = PERMISSION_KEYS[name]
-    closure = policy.closure(key) if not is_granted or policy.denies_all(key) else None
-    if closure:
-        return Denied(closure.reason, closure.remedy)
-    if not is_granted:
-        return Denied(f"This agent does not have {name}.", f"Add {name} to its `tools`, and to any parent's.")
+    if policy.denies_all(key) and (closed := _closed(name, policy)):
+        return closed
     if read_only and key == "edit":
         return Denied("This agent is read-only.", "Use an agent that can write.")
     return None

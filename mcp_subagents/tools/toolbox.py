@@ -156,7 +156,7 @@ class Toolbox:
         """Hooks, rules and the evidence all see this name, however the model spelt it."""
         if name in self._tool_set.tools:
             return name
-        return match_tool_name(name, [*self._tool_set.tools, *self._tool_set.withheld]) or name
+        return match_tool_name(name, self._tool_set.known_names) or name
 
     async def _answer(self, call: ToolCall, context: ToolContext, approver: Approver) -> Output:
         instructions = ""
@@ -183,7 +183,7 @@ class Toolbox:
         if tool is None:
             available = ", ".join(self._tool_set.tools) or "none"
             unknown = ToolError(f"There is no tool {call.name!r}. Yours: {available}.")
-            raise self._tool_set.withheld.get(call.name, unknown)
+            raise self._tool_set.why_lacking(call.name) or unknown
         given = _parse(call)
         return _Request(call, tool, given, _validate(tool, given))
 

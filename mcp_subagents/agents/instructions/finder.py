@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mcp_subagents.agents.catalog.places import project_and_parents
+from mcp_subagents.agents.catalog.watched_files import Inputs
 from mcp_subagents.agents.dialects.host_files import HostFiles
 from mcp_subagents.agents.dialects.registry import DIALECTS, dialects_in
 from mcp_subagents.agents.instructions.layout import Layout, Listed, Location
 from mcp_subagents.permissions.paths import allows, denies
+from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Source
 
 MAX_FOLDERS_SURVEYED = 50_000
@@ -49,11 +51,9 @@ class _Wanted:
 class Finder:
     """Lists files, weakest first. Those of hosts that are not in `sources` are listed too, as left out."""
 
-    def __init__(
-        self, files: HostFiles, project: Path, sources: Sequence[Source], fault: Callable[[str, str], None]
-    ) -> None:
+    def __init__(self, home: Home, project: Path, sources: Sequence[Source], fault: Callable[[str, str], None]) -> None:
         """`fault` is given what could not be looked through, and why."""
-        self._files = files
+        files = HostFiles(home)
         self._project = project
         self._fault = fault
         self._chain = (project_and_parents(project) or [project])[::-1]
@@ -129,10 +129,10 @@ class Finder:
     def _files_at(self, path: str, suffixes: tuple[str, ...]) -> list[str]:
         if not suffixes:
             return [path] if os.path.isfile(path) else []
-        inputs = self._files.inputs
+        inputs = Inputs()
         paths = inputs.files(path, suffixes)
-        while inputs.problems:
-            self._fault(*inputs.problems.pop())
+        for folder, cause in inputs.problems:
+            self._fault(folder, cause)
         return paths
 
     def _listed(self, listed: Listed) -> Iterator[Found]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_subagents.agents.catalog.consent import RUN_TRUST
+from mcp_subagents.agents.catalog.consent import RUN_TRUST, Consent
 from mcp_subagents.agents.catalog.places import AgentFolder
-from mcp_subagents.agents.dialects.host_files import HostFiles
+from mcp_subagents.agents.catalog.watched_files import Inputs
 from mcp_subagents.agents.instructions.finder import Finder, Found
 from mcp_subagents.agents.instructions.imports import Importer, without_comments
 from mcp_subagents.agents.instructions.layout import Always, Applies, ForPaths, Never, OnRequest
@@ -18,7 +18,7 @@ from mcp_subagents.permissions.paths import is_secret
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.projects import abbreviate
 from mcp_subagents.settings.schema import Source
-from mcp_subagents.settings.trust import Ask
+from mcp_subagents.settings.trust import Ask, Trust
 from mcp_subagents.text import clip_middle, one_line
 from mcp_subagents.util.text_files import read_text
 
@@ -68,9 +68,9 @@ class Instructions:
         """`warn` hears of what is left out or cut against its author's intent."""
         self._project = project
         self._warn = warn
-        self._files = HostFiles(home)
+        self._consent = Consent(Trust(home), Inputs())
         self._uses: dict[str, FileUse] = {}
-        self._finder = Finder(self._files, project, sources, self._fault)
+        self._finder = Finder(home, project, sources, self._fault)
         self._importer = Importer(self._name, self._fault)
         self._bodies: dict[tuple[Path, Applies, str], str] = {}
         self._texts: dict[Path, str] = {}
@@ -133,7 +133,7 @@ class Instructions:
     @property
     def asks(self) -> list[tuple[Path, Ask]]:
         """What the files read so far need trust for, whether they have it or not."""
-        return list(self._files.consent.answers)
+        return list(self._consent.answers)
 
     def _in_subfolder(self, folder: Path) -> list[Instruction]:
         if folder not in self._subfolders:
@@ -222,7 +222,7 @@ class Instructions:
         if found.confined_to is None or real.is_relative_to(found.confined_to):
             return
         place = AgentFolder(str(found.folder), "project", "native", self._finder.top)
-        if not self._files.consent.allows(place, str(found.path), "file", f"read {real}"):
+        if not self._consent.allows(place, str(found.path), "file", f"read {real}"):
             raise ValueError(f"it leads outside the repository; {RUN_TRUST}")
 
     def _fault(self, name: str, reason: str) -> None:

@@ -134,6 +134,9 @@ class Loop:
             self._conversation.view.add(result)
             answered.append((call, result))
 
+        if len(calls) == 1:
+            await run(calls[0])
+            return answered
         async with anyio.create_task_group() as group:
             for call in calls:
                 group.start_soon(run, call)

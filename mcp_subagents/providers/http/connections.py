@@ -51,17 +51,18 @@ class Connections:
         self, url: str, headers: Mapping[str, str], body: bytes | None, idle_seconds: float, consume: Consumer
     ) -> str:
         """Hands the answer's events to `consume` and returns the name of the server's software, if it gives one."""
-        timeouts = {"connect": min(idle_seconds, _CONNECT_SECONDS), "read": idle_seconds, "write": idle_seconds}
+        connect_seconds = min(idle_seconds, _CONNECT_SECONDS)
         try:
             request = httpx2.Request(
                 "GET" if body is None else "POST",
                 self._urls.get(url) or self._urls.setdefault(url, httpx2.URL(url)),
                 headers={**_HEADERS, **headers},
                 content=body,
-                extensions={"timeout": timeouts},
+                extensions={"timeout": {"connect": connect_seconds}},
             )
             async with self._connection() as transport:
-                response = await transport.handle_async_request(request)
+                with anyio.fail_after(connect_seconds + idle_seconds):
+                    response = await transport.handle_async_request(request)
                 response.request = request
                 response.encoding = "utf-8"
                 self.reached = True
@@ -180,12 +181,16 @@ async def _read_stream(
     finished = False
     try:
         with anyio.fail_after(idle_seconds) as scope:
+            renew_at = 0.0
             async with aclosing(events):
                 async for data in events:
                     _check_size(response)
                     if data.strip() and not finished:
                         finished = consume(None if data == "[DONE]" else _parse(data))
-                        scope.deadline = anyio.current_time() + (_LINGER_SECONDS if finished else idle_seconds)
+                        # Moving the deadline costs more than reading an event.
+                        if finished or time.monotonic() > renew_at:
+                            renew_at = time.monotonic() + idle_seconds / 100
+                            scope.deadline = anyio.current_time() + (_LINGER_SECONDS if finished else idle_seconds)
     except (httpx2.RequestError, TimeoutError):
         # Reading to the end lets the connection be reused, but once the turn is whole nothing may spoil it.
         if not finished:
