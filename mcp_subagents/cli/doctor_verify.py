@@ -9,7 +9,8 @@ import anyio
 
 from mcp_subagents.cli.doctor_sandbox import Finding
 from mcp_subagents.permissions.policy import Policy
-from mcp_subagents.sandbox.shell import NoShell, Shell, ShellCallbacks, open_shell, worktree_needs
+from mcp_subagents.sandbox.base import NoShell, Shell, ShellCallbacks
+from mcp_subagents.sandbox.shell import open_shell, worktree_needs
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.workspace.manager import Workspaces

@@ -18,8 +18,8 @@ from mcp_subagents.cluster.node_files import NodeFiles
 from mcp_subagents.errors import Denied, SubagentsError
 from mcp_subagents.process.output import MAX_KEPT_BYTES
 from mcp_subagents.process.tasks import LastingTasks
-from mcp_subagents.sandbox.base import Exit, collect
-from mcp_subagents.sandbox.shell import Command, NoShell, Shell, ShellCallbacks, open_shell, sandbox_status
+from mcp_subagents.sandbox.base import Command, Exit, NoShell, Shell, ShellCallbacks, collect
+from mcp_subagents.sandbox.shell import open_shell, sandbox_status
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Settings, ShellAccess
 

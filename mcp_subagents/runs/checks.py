@@ -11,7 +11,7 @@ from mcp_subagents.events import CUT_OFF, NO_REPORT, Ending
 from mcp_subagents.messages import UserMessage
 from mcp_subagents.prompts import prompt
 from mcp_subagents.runs.recorder import Recorder
-from mcp_subagents.sandbox.shell import Shell
+from mcp_subagents.sandbox.base import Shell
 from mcp_subagents.text import scrub
 from mcp_subagents.tools.hooks.runner import Hooks
 from mcp_subagents.workspace.workspace import Workspace, acting_in

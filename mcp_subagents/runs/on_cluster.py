@@ -12,7 +12,8 @@ from mcp_subagents.runs.admission import RunSpec
 from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.scheduler import SlotHolder
 from mcp_subagents.runs.shells import OpenOnNode
-from mcp_subagents.sandbox.shell import NoShell, Shell, ShellCallbacks, combined_access
+from mcp_subagents.sandbox.base import NoShell, Shell, ShellCallbacks
+from mcp_subagents.sandbox.shell import combined_access
 from mcp_subagents.settings.home import Home
 from mcp_subagents.workspace.record import Records
 from mcp_subagents.workspace.workspace import Workspace

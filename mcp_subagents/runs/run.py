@@ -11,12 +11,10 @@ from mcp_subagents.errors import OverBudget, PlanLimit, ProviderError, StoreErro
 from mcp_subagents.events import INTERRUPTED, Ending, Phase
 from mcp_subagents.logs import current_task
 from mcp_subagents.runs.admission import RunSpec
-from mcp_subagents.runs.attempts import Attempts, copy_winners_work
 from mcp_subagents.runs.budget import Budget
 from mcp_subagents.runs.checks import Acceptance
 from mcp_subagents.runs.delegation import Children
 from mcp_subagents.runs.escalation import Escalator
-from mcp_subagents.runs.judge import Judge
 from mcp_subagents.runs.questions import Questions
 from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.scheduler import Clock, SlotHolder
@@ -133,8 +131,10 @@ class Run:
         await yield_to_requests()
         if self.task.awaits_winner:
             async with self._workspace.opening():
-                return await self._attempts().run()
+                return await self._run_attempts()
         if self.task.winner:
+            from mcp_subagents.runs.attempts import copy_winners_work
+
             await copy_winners_work(self.task, self._services)
         engine = await self._choose_engine(self.task.model)
         self._recorder.use_model(engine.model)
@@ -161,7 +161,10 @@ class Run:
                 ending = await self._acceptance.run_until_accepted(session, setup.first_message, setup.checks)
             return await escalator.after(ending, setup)
 
-    def _attempts(self) -> Attempts:
+    async def _run_attempts(self) -> Ending:
+        from mcp_subagents.runs.attempts import Attempts
+        from mcp_subagents.runs.judge import Judge
+
         judge = Judge(
             spec=self._spec,
             services=self._services,
@@ -169,9 +172,10 @@ class Run:
             children=self._children,
             choose_engine=self._choose_engine,
         )
-        return Attempts(
+        attempts = Attempts(
             spec=self._spec, services=self._services, recorder=self._recorder, judge=judge, run_child=self._run_child
         )
+        return await attempts.run()
 
     async def _choose_engine(self, requested: str | None) -> Engine:
         inherited = self._parent.task.evidence.model if self._parent else None

@@ -24,13 +24,11 @@ from mcp_subagents.runs.checks import Check, EndBackground, HasFiles, LastLine, 
 from mcp_subagents.runs.delegation import Children
 from mcp_subagents.runs.questions import Questions
 from mcp_subagents.runs.recorder import Recorder, mail_text
-from mcp_subagents.runs.review import Review
 from mcp_subagents.runs.scheduler import SlotHolder
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.shells import OpenOnNode, task_shells, verify_shell
-from mcp_subagents.runs.verify import Verify
 from mcp_subagents.runs.workspace import RunWorkspace
-from mcp_subagents.sandbox.shell import NoShell, Shell
+from mcp_subagents.sandbox.base import NoShell, Shell
 from mcp_subagents.settings.schema import LspServer
 from mcp_subagents.text import scrub
 from mcp_subagents.tools.base import AnyTool, ToolContext
@@ -99,8 +97,10 @@ class RunPreparer:
         history = await self.recorder.read_log()
         for note in spec.settings.notes:
             self.recorder.warn(note)
-        resources = await anyio.to_thread.run_sync(self._read_resources, limiter=self.services.setup_threads)
-        language_servers = await self._language_servers()
+        async with anyio.create_task_group() as group:
+            status = group.start_soon(self._git_status)
+            resources = await anyio.to_thread.run_sync(self._read_resources, limiter=self.services.setup_threads)
+            language_servers = await self._language_servers()
         has_servers = bool(language_servers) or needs_sandbox(definition, spec.settings)
         async with (
             task_shells(
@@ -133,7 +133,8 @@ class RunPreparer:
                 max_turns=spec.settings.max_turns or definition.max_turns or default_turns,
                 recorder=self.recorder,
             )
-            yield RunSetup(job, await self._first_message(toolbox, hooks, resources), self._checks(hooks, shell))
+            first_message = await self._first_message(toolbox, hooks, resources, status.return_value)
+            yield RunSetup(job, first_message, self._checks(hooks, shell))
 
     def _read_resources(self) -> _Resources:
         rights = self.spec.rights
@@ -167,6 +168,9 @@ class RunPreparer:
         )
         notes = [prompt("memory", folder=memory, text=memory_text(memory) or "(nothing yet)")] if memory else []
         return _Resources(gate, skills, late, system, notes)
+
+    async def _git_status(self) -> str:
+        return await self.services.statuses.result(self.workspace.cwd, partial(describe, self.workspace))
 
     async def _language_servers(self) -> Mapping[str, LspServer]:
         rights = self.spec.rights
@@ -281,7 +285,7 @@ class RunPreparer:
         await self.run_workspace.wait_for_files()
         return "\n".join(self.run_workspace.take_notes())
 
-    async def _first_message(self, toolbox: Toolbox, hooks: Hooks, resources: _Resources) -> UserMessage:
+    async def _first_message(self, toolbox: Toolbox, hooks: Hooks, resources: _Resources, status: str) -> UserMessage:
         mail = await self.services.store.mail(self.spec.task.id)
         brief = mail_text(mail)
         if may_mention_files(brief):
@@ -296,7 +300,6 @@ class RunPreparer:
             notes.append(prompt("verify", command=self.spec.task.verify))
         if self.recorder.report.is_cut:
             notes.append(prompt("was_cut"))
-        status = await self.services.statuses.result(self.workspace.cwd, partial(describe, self.workspace))
         surroundings = environment(self.workspace, status, notes)
         message = await opening_message(surroundings, brief, toolbox, resources.gate.workspace)
         await self.recorder.add(message, read=mail)
@@ -315,6 +318,8 @@ class RunPreparer:
         if task.role == "judge":
             return [*checks, LastLine(chosen_number, "`winner=N`")]
         if task.verify:
+            from mcp_subagents.runs.verify import Verify
+
             verify = Verify(
                 command=task.verify,
                 get_shell=partial(verify_shell, self.spec, shell, self.questions.approve),
@@ -327,6 +332,8 @@ class RunPreparer:
             checks.append(verify)
         checks.append(ReportedStatus())
         if task.review:
+            from mcp_subagents.runs.review import Review
+
             review = Review(
                 agent=task.review,
                 spec=self.spec,

@@ -13,8 +13,8 @@ from mcp_subagents.permissions.policy import Policy
 from mcp_subagents.runs.admission import RunSpec
 from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.services import Services
+from mcp_subagents.sandbox.base import NoShell, Shell, ShellCallbacks
 from mcp_subagents.sandbox.closed_paths import DeniedPaths, Obstacle, close_paths, denials_in_reach, extra_folders
-from mcp_subagents.sandbox.shell import NoShell, Shell, ShellCallbacks, open_shell, sandbox_status
 from mcp_subagents.tools.hooks.runner import hook_scripts
 from mcp_subagents.tools.toolbox import Approver, Refused
 from mcp_subagents.workspace.workspace import Workspace
@@ -82,6 +82,8 @@ async def open_guarded(
     spec: RunSpec, workspace: Workspace, services: Services, callbacks: ShellCallbacks, on_node: OpenOnNode | None
 ) -> Shell | NoShell:
     """A shell that cannot change hook scripts, agent definitions or the paths that rules close to edits."""
+    from mcp_subagents.sandbox.shell import open_shell
+
     closed = await _denied_paths(spec, workspace, is_remote=bool(on_node)) if workspace.writable else None
     scripts = await anyio.to_thread.run_sync(hook_scripts, spec.hooks, workspace) if spec.hooks else ()
     frozen = (*workspace.frozen, *scripts, *filter(workspace.contains, services.agent_dirs))
@@ -99,6 +101,8 @@ async def open_guarded(
 
 
 async def _denied_paths(spec: RunSpec, workspace: Workspace, *, is_remote: bool) -> DeniedPaths | Obstacle | None:
+    from mcp_subagents.sandbox.shell import sandbox_status
+
     extra = extra_folders(spec.settings, spec.rights.definition, workspace)
     denials = denials_in_reach(spec.rights.policy, workspace, extra)
     if not denials:
@@ -128,6 +132,8 @@ async def verify_shell(spec: RunSpec, shell: Shell | NoShell, approver: Approver
 
 
 async def set_up_worktree(spec: RunSpec, workspace: Workspace, services: Services, recorder: Recorder) -> None:
+    from mcp_subagents.sandbox.shell import open_shell
+
     settings = spec.settings
     task = spec.task
     if not settings.worktree_setup:

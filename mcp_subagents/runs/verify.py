@@ -16,7 +16,7 @@ from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.verify_at import verify_at
 from mcp_subagents.runs.workspace import RunWorkspace
-from mcp_subagents.sandbox.shell import NoShell, Shell
+from mcp_subagents.sandbox.base import NoShell, Shell
 from mcp_subagents.text import clip_middle
 from mcp_subagents.tools.toolbox import Approval, Approved
 from mcp_subagents.workspace.workspace import acting_in

@@ -12,7 +12,8 @@ from mcp_subagents.runs.admission import RunSpec
 from mcp_subagents.runs.pipelines import with_strict_pipelines
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.shells import OpenOnNode, open_guarded, verify_shell
-from mcp_subagents.sandbox.shell import NoShell, ShellCallbacks, worktree_needs
+from mcp_subagents.sandbox.base import NoShell, ShellCallbacks
+from mcp_subagents.sandbox.shell import worktree_needs
 from mcp_subagents.tools.toolbox import Approver
 from mcp_subagents.workspace.workspace import Workspace
 

@@ -18,7 +18,6 @@ from mcp_subagents.runs.recorder import Recorder
 from mcp_subagents.runs.scheduler import SlotHolder
 from mcp_subagents.runs.services import Services
 from mcp_subagents.runs.shells import OpenOnNode, set_up_worktree
-from mcp_subagents.sandbox.shell import worktree_needs
 from mcp_subagents.tools.mcp.pool import needs_sandbox
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.workspace import Workspace, reading_workspace
@@ -145,6 +144,8 @@ class RunWorkspace:
         if task.isolation is None or task.awaits_winner:
             self._workspace = reading_workspace(project)
             return
+        from mcp_subagents.sandbox.shell import worktree_needs
+
         self._has_own = True
         services = self._services
         settings = self._spec.settings

@@ -1,4 +1,7 @@
-"""Opens a task's shell: the best sandbox that there is, or no shell."""
+"""Opens a task's shell: the best sandbox that there is, or no shell.
+
+It brings in every sandbox, so code that each run passes through imports it only where it is needed.
+"""
 
 import anyio
 
@@ -6,7 +9,7 @@ from mcp_subagents.permissions.policy import Policy
 from mcp_subagents.process.interpreters import find_interpreter
 from mcp_subagents.process.launcher import Finished
 from mcp_subagents.sandbox.backends.bubblewrap import Bubblewrap
-from mcp_subagents.sandbox.base import Command, NoShell, Shell, ShellCallbacks
+from mcp_subagents.sandbox.base import NoShell, Shell, ShellCallbacks
 from mcp_subagents.sandbox.choice import Choice, choose
 from mcp_subagents.sandbox.credentials import credential_paths
 from mcp_subagents.sandbox.limits import Limits
@@ -17,17 +20,6 @@ from mcp_subagents.settings.host_patterns import loopback_ports
 from mcp_subagents.settings.schema import Settings, ShellAccess
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.workspace import Workspace
-
-__all__ = [
-    "Command",
-    "NoShell",
-    "Shell",
-    "ShellCallbacks",
-    "combined_access",
-    "open_shell",
-    "sandbox_status",
-    "worktree_needs",
-]
 
 _PROBE_SECONDS = 30
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_subagents.process.interpreters import find_interpreter, on_path, own_python
-from mcp_subagents.sandbox.shell import NoShell, Shell, open_shell
+from mcp_subagents.sandbox.base import NoShell, Shell
+from mcp_subagents.sandbox.shell import open_shell
 from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.text import one_line

@@ -15,8 +15,7 @@ from pydantic import AliasChoices, Field
 
 from mcp_subagents.errors import ToolError
 from mcp_subagents.process.output import shorten
-from mcp_subagents.sandbox.base import BackgroundCommand
-from mcp_subagents.sandbox.shell import Shell
+from mcp_subagents.sandbox.base import BackgroundCommand, Shell
 from mcp_subagents.text import clip, one_line
 from mcp_subagents.tools.arguments import Unlisted
 from mcp_subagents.tools.base import Arguments, Effect, Output, Tool, ToolContext, tool_spec

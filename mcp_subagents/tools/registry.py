@@ -7,7 +7,7 @@ from mcp_subagents.agents.load.tool_names import PERMISSION_KEYS
 from mcp_subagents.agents.skills import Skill
 from mcp_subagents.errors import Denied
 from mcp_subagents.permissions.policy import Policy
-from mcp_subagents.sandbox.shell import NoShell, Shell
+from mcp_subagents.sandbox.base import NoShell, Shell
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.tools.agent import Agent
 from mcp_subagents.tools.ask import AskUserQuestion
@@ -90,7 +90,7 @@ def assemble(
     """`patches`: the model is to have ApplyPatch in place of Edit and Write."""
     tool_set = ToolSet(policy)
     for name in PERMISSION_KEYS:
-        tool = (_why_withheld(name, policy, read_only) or _make(name, dependencies)) if grants(name) else None
+        tool = _unless_withheld(name, dependencies, policy, read_only) if grants(name) else None
         if tool and not isinstance(tool, Denied):
             tool_set.tools[name] = tool
         elif dependencies.workspace.memory and name in _FOR_MEMORY:
@@ -127,13 +127,13 @@ def _closed(name: str, policy: Policy) -> Denied | None:
     return Denied(closure.reason, closure.remedy) if closure else None
 
 
-def _why_withheld(name: str, policy: Policy, read_only: bool) -> Denied | None:
+def _unless_withheld(name: str, dependencies: ToolDependencies, policy: Policy, read_only: bool) -> AnyTool | Denied:
     key = PERMISSION_KEYS[name]
     if policy.denies_all(key) and (closed := _closed(name, policy)):
         return closed
     if read_only and key == "edit":
         return Denied("This agent is read-only.", "Use an agent that can write.")
-    return None
+    return _make(name, dependencies)
 
 
 def _make(name: str, dependencies: ToolDependencies) -> AnyTool | Denied:

@@ -1,6 +1,6 @@
 """What language servers and sandboxed MCP servers need of the task's shell, in which they run."""
 
-from mcp_subagents.sandbox.shell import NoShell, Shell
+from mcp_subagents.sandbox.base import NoShell, Shell
 
 
 def shell_for_servers(shell: Shell | NoShell, *, has_free_bash: bool) -> Shell | NoShell:

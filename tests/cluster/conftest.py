@@ -12,7 +12,8 @@ from mcp_subagents.cluster.node import Node
 from mcp_subagents.cluster.remote import RemoteWorktree, Reporter
 from mcp_subagents.cluster.shell import open_cluster_shell
 from mcp_subagents.permissions.policy import Policy
-from mcp_subagents.sandbox.shell import NoShell, ShellCallbacks, combined_access
+from mcp_subagents.sandbox.base import NoShell, ShellCallbacks
+from mcp_subagents.sandbox.shell import combined_access
 from mcp_subagents.settings.home import Home
 from mcp_subagents.workspace.record import Records
 from tests.support.sandboxes import path_for

@@ -9,7 +9,8 @@ import pytest
 
 from mcp_subagents.process.environment import child_environment
 from mcp_subagents.process.launcher import Finished, run_process
-from mcp_subagents.sandbox.shell import NoShell, open_shell
+from mcp_subagents.sandbox.base import NoShell
+from mcp_subagents.sandbox.shell import open_shell
 from mcp_subagents.settings.schema import Settings
 from tests.support.model import bash, call, write
 from tests.support.repos import write_files

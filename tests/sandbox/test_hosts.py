@@ -12,9 +12,10 @@ import anyio
 import pytest
 from pydantic import ValidationError
 
+from mcp_subagents.sandbox.base import ShellCallbacks
 from mcp_subagents.sandbox.network import RunNetwork
 from mcp_subagents.sandbox.plan import Network
-from mcp_subagents.sandbox.shell import ShellCallbacks, open_shell
+from mcp_subagents.sandbox.shell import open_shell
 from mcp_subagents.settings.host_patterns import HostPattern
 from mcp_subagents.settings.narrowing import only_narrows
 from mcp_subagents.settings.schema import Settings

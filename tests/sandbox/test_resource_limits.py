@@ -10,7 +10,8 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from mcp_subagents.sandbox.shell import ShellCallbacks, open_shell
+from mcp_subagents.sandbox.base import ShellCallbacks
+from mcp_subagents.sandbox.shell import open_shell
 from mcp_subagents.settings.narrowing import only_narrows
 from tests.support import shell_runner
 from tests.support.sandboxes import has_bubblewrap, in_place, path_for, use

@@ -15,7 +15,8 @@ import pytest
 from anyio.abc import SocketAttribute
 
 from mcp_subagents.process.launcher import launch
-from mcp_subagents.sandbox.shell import NoShell, open_shell, sandbox_status
+from mcp_subagents.sandbox.base import NoShell
+from mcp_subagents.sandbox.shell import open_shell, sandbox_status
 from mcp_subagents.sandbox.temp_home import PrivateFolder, remove_abandoned
 from mcp_subagents.settings.schema import Settings, ShellAccess
 from mcp_subagents.workspace.workspace import Workspace

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import anyio
 
-from mcp_subagents.sandbox.shell import NoShell, open_shell, sandbox_status
+from mcp_subagents.sandbox.base import NoShell
+from mcp_subagents.sandbox.shell import open_shell, sandbox_status
 from mcp_subagents.settings.home import find_home
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.workspace.workspace import Workspace

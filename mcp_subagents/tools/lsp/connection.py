@@ -17,7 +17,7 @@ from pygls.protocol import JsonRPCNotification, JsonRPCRequestMessage, JsonRPCRe
 
 from mcp_subagents.errors import ToolError
 from mcp_subagents.messages import Json
-from mcp_subagents.sandbox.shell import Shell
+from mcp_subagents.sandbox.base import Shell
 from mcp_subagents.text import one_line
 
 ANSWER_SECONDS = 90.0

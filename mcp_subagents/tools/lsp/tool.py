@@ -13,7 +13,7 @@ from pydantic import AliasChoices, Field
 
 from mcp_subagents.errors import ToolError
 from mcp_subagents.process.tasks import LastingTasks
-from mcp_subagents.sandbox.shell import Shell
+from mcp_subagents.sandbox.base import Shell
 from mcp_subagents.settings.schema import LspServer
 from mcp_subagents.tools.arguments import FilePath, tool_spec
 from mcp_subagents.tools.base import AnyTool, Effect, EquivalentCall, Output, PathArguments, Tool, ToolContext

@@ -13,7 +13,7 @@ from mcp_subagents import __version__
 from mcp_subagents.errors import ToolError
 from mcp_subagents.messages import Json
 from mcp_subagents.process.nesting import CALLER_META
-from mcp_subagents.sandbox.shell import Shell
+from mcp_subagents.sandbox.base import Shell
 from mcp_subagents.settings.schema import McpServer
 from mcp_subagents.text import one_line, scrub
 from mcp_subagents.tools.mcp.schemas import tool_fault

@@ -24,7 +24,7 @@ from mcp_subagents.tools.mcp.variables import resolve_server
 if TYPE_CHECKING:
     import mcp_types as mcp
 
-    from mcp_subagents.sandbox.shell import NoShell, Shell
+    from mcp_subagents.sandbox.base import NoShell, Shell
     from mcp_subagents.tools.base import AnyTool
     from mcp_subagents.tools.mcp.connection import Connection
     from mcp_subagents.workspace.workspace import Workspace
@@ -169,7 +169,7 @@ def needs_sandbox(definition: Definition, settings: Settings) -> bool:
 
 def _in_sandbox(server: McpServer, workspace: "Workspace", shell: "Shell | NoShell") -> _Shared:
     """Its folder, and the variables that name the project, lead to the task's own files."""
-    from mcp_subagents.sandbox.shell import NoShell
+    from mcp_subagents.sandbox.base import NoShell
 
     if isinstance(shell, NoShell):
         raise ToolError(f"it runs in the task's sandbox. {shell.reason} {shell.remedy.removesuffix('.')}")

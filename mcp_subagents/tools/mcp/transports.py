@@ -17,7 +17,7 @@ from mcp_types import jsonrpc_message_adapter
 from mcp_subagents.process.environment import child_environment, without_keys
 from mcp_subagents.process.launcher import open_process
 from mcp_subagents.process.nesting import nested_environment
-from mcp_subagents.sandbox.shell import Command, Shell
+from mcp_subagents.sandbox.base import Command, Shell
 from mcp_subagents.settings.schema import McpServer
 
 MAX_MESSAGE = 32 * 1024 * 1024

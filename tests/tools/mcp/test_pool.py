@@ -14,7 +14,7 @@ import pytest
 from mcp_subagents.agents.definition import Definition
 from mcp_subagents.errors import RequestError, ToolError
 from mcp_subagents.process.nesting import nested_environment, refuse_nested
-from mcp_subagents.sandbox.shell import NoShell
+from mcp_subagents.sandbox.base import NoShell
 from mcp_subagents.settings.schema import McpServer, Settings
 from mcp_subagents.tools.mcp.pool import McpPool
 from mcp_subagents.tools.mcp.variables import resolve_server
