@@ -91,12 +91,12 @@ def assemble(
     tool_set = ToolSet(policy)
     for name in PERMISSION_KEYS:
         tool = _unless_withheld(name, dependencies, policy, read_only) if grants(name) else None
-        if tool and not isinstance(tool, Denied):
+        if tool is not None and not isinstance(tool, Denied):
             tool_set.tools[name] = tool
         elif dependencies.workspace.memory and name in _FOR_MEMORY:
             tool_set.tools[name] = _WITHOUT_DEPENDENCIES[name]()
             tool_set.memory_only.add(name)
-        elif tool:
+        elif tool is not None:
             tool_set.withheld[name] = tool
         else:
             tool_set.not_granted.append(name)
