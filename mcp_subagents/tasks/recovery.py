@@ -63,14 +63,14 @@ class Recovery:
         freed: list[str] = []
         kept: list[str] = []
         named = await self._with_attempts(named)
-        for task_id in named or await services.git(services.workspaces.collectable):
+        for task_id in named or await services.git(services.workspaces.housekeeping.collectable):
             if await services.store.owner_of(task_id) is None:
-                gone = await services.git(partial(services.workspaces.forget, task_id, force=bool(named)))
+                gone = await services.git(partial(services.workspaces.housekeeping.forget, task_id, force=bool(named)))
                 (freed if gone else kept).append(task_id)
             elif named:
                 kept.append(task_id)
         if not named:
-            await services.git(partial(services.workspaces.collect_idle, everything=True))
+            await services.git(partial(services.workspaces.housekeeping.collect_idle, everything=True))
         return Collected(freed, kept, 0 if named else await self._expire())
 
     async def _reap(self) -> None:
@@ -87,7 +87,7 @@ class Recovery:
         def is_live(task_id: str) -> bool:
             return anyio.from_thread.run(self._services.store.owner_of, task_id) is not None
 
-        await self._services.git(partial(self._services.workspaces.sweep, is_live))
+        await self._services.git(partial(self._services.workspaces.housekeeping.sweep, is_live))
 
     async def _expire(self) -> int:
         """Deletes old tasks, unless they have work that was never applied.
@@ -125,7 +125,11 @@ class Recovery:
         return found
 
     def _release(self, groups: Mapping[str, Sequence[str]]) -> list[str]:
-        return [task_id for task_id, members in groups.items() if all(map(self._services.workspaces.delete, members))]
+        return [
+            task_id
+            for task_id, members in groups.items()
+            if all(map(self._services.workspaces.housekeeping.delete, members))
+        ]
 
     async def _interrupt(self, tasks: Sequence[Task]) -> None:
         services = self._services

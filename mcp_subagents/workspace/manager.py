@@ -6,9 +6,8 @@ Everything here blocks, and is safe across threads and processes.
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,13 +18,13 @@ from mcp_subagents.settings.home import Home
 from mcp_subagents.settings.schema import Isolation as IsolationName
 from mcp_subagents.settings.schema import Settings
 from mcp_subagents.util.files import remove_tree
-from mcp_subagents.util.locks import claim, claimed_elsewhere, claimed_here, give_up
+from mcp_subagents.util.locks import claim, claimed_elsewhere, give_up
 from mcp_subagents.workspace.diffs import DiffPage, diff_page
-from mcp_subagents.workspace.disk import is_full, largest_files
+from mcp_subagents.workspace.housekeeping import Housekeeping
 from mcp_subagents.workspace.isolation import Conditions, Isolation, Opened
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records
-from mcp_subagents.workspace.states import IN_FOLDER, UNAPPLIED
+from mcp_subagents.workspace.steps import Steps, logged
 from mcp_subagents.workspace.work import Reverified, Work
 
 _NO_NEEDS = Needs()
@@ -35,12 +34,12 @@ _log = logging.getLogger(__name__)
 
 
 class Workspaces:
-    """Opens, saves, applies and frees the work of every task, under that task's lock."""
+    """Opens, saves and applies the work of every task, under that task's lock."""
 
     def __init__(self, home: Home) -> None:
         self._records = Records(home)
-        self._save_errors: dict[str, str] = {}
-        """Why each task's last save failed, which a full disk keeps out of its record."""
+        self._steps = Steps(self._records)
+        self.housekeeping = Housekeeping(self._records, self._steps)
 
     def fork(self, task_id: str, source_id: str, project: Path, isolation: IsolationName) -> None:
         """Fixes what a new fork starts from. If this fails, its first run says so."""
@@ -48,12 +47,12 @@ class Workspaces:
 
         if self._records.read(task_id):
             return
-        with _logged(f"Forking task {source_id}"), self._locked(source_id) as source, self._locked(task_id):
+        with logged(f"Forking task {source_id}"), self._steps.locked(source_id) as source, self._steps.locked(task_id):
             record = self._new_record(task_id, project, isolation)
             record.fork_of = source_id
             record.inherited = "nothing"
             if source:
-                with _logged(f"Copying the work of task {source_id}"):
+                with logged(f"Copying the work of task {source_id}"):
                     inherit(self._records, source, record)
             self._records.write(record)
 
@@ -61,7 +60,7 @@ class Workspaces:
         """Fixes one base for new tasks that will each have a worktree."""
         from mcp_subagents.workspace.worktree.siblings import store_siblings
 
-        with self._locked(task_ids[0]):
+        with self._steps.locked(task_ids[0]):
             template = self._new_record(task_ids[0], project, "worktree")
         store_siblings(self._records, template, task_ids, settings)
 
@@ -81,13 +80,13 @@ class Workspaces:
         from mcp_subagents.workspace.worktree.forks import first_notes
 
         records = self._records
-        with self._locked(task_id) as record:
+        with self._steps.locked(task_id) as record:
             if not claim(records.claim_file(task_id)):
                 raise WorkspaceError(f"Task {task_id} is running in another server. Wait for it to end.")
             try:
-                record = self._saved(record) if record else self._new_record(task_id, project, isolation)
+                record = self._steps.saved(record) if record else self._new_record(task_id, project, isolation)
                 notes = first_notes(records, record)
-                opened = self._place(record).open(scopes, settings, needs)
+                opened = self._steps.place(record).open(scopes, settings, needs)
                 if record.inherited:
                     opened = replace(opened, notes=(*notes, *opened.notes))
                     record.inherited = None
@@ -95,7 +94,7 @@ class Workspaces:
             except BaseException:
                 give_up(records.claim_file(task_id))
                 with suppress(SubagentsError, OSError):
-                    self._tidy(task_id)
+                    self._steps.tidy(task_id)
                 raise
         self._records.empty_trash(task_id)
         return opened
@@ -104,18 +103,18 @@ class Workspaces:
         """What is in the worktree now is not the agent's work."""
         from mcp_subagents.workspace.worktree.worktree import Worktree
 
-        with self._locked(task_id) as record:
+        with self._steps.locked(task_id) as record:
             if record and record.phase == "open":
                 Worktree(self._records, record).after_setup()
 
     def save(self, task_id: str, *, finished: bool = False) -> Work | None:
         """Ends a run, which the agent may have `finished`. If that fails, it is `unsaved` and the folder stays."""
-        with self._locked(task_id) as record:
+        with self._steps.locked(task_id) as record:
             if not record:
                 return None
             if not claimed_elsewhere(self._records.claim_file(task_id)):
                 is_gone = record.isolation == "worktree" and not os.path.lexists(self._records.folder(task_id))
-                record = self._saved(record, finished)
+                record = self._steps.saved(record, finished)
                 give_up(self._records.claim_file(task_id))
                 if finished and is_gone:
                     raise WorkspaceError("The worktree was removed while the agent worked in it. Continue the task.")
@@ -124,8 +123,8 @@ class Workspaces:
     def clean(self, task_id: str) -> None:
         """Removes the folder if its work is saved. What cannot be removed now is left for a later sweep."""
         try:
-            with self._locked(task_id):
-                self._tidy(task_id)
+            with self._steps.locked(task_id):
+                self._steps.tidy(task_id)
                 record = self._records.read(task_id)
             self._clear(task_id, record)
         except WorkspaceError as error:
@@ -135,23 +134,25 @@ class Workspaces:
         """A run that `has_ended` with its record still open could not even store that it is unsaved."""
         record = self._records.read(task_id)
         if record and has_ended and record.phase == "open":
-            self._note_unsaved(record, self._save_errors.get(task_id, ""))
+            self._steps.note_unsaved(record)
         return self._work(record) if record else None
 
     def diff(self, task_id: str, paths: Sequence[str] = ()) -> str:
-        with self._locked(task_id) as record:
-            return "".join(self._place(record).changes().patch(paths)) if record else ""
+        with self._steps.locked(task_id) as record:
+            return "".join(self._steps.place(record).changes().patch(paths)) if record else ""
 
     def version(self, task_id: str) -> str:
         """Equal for the same changes to the same base."""
-        with self._locked(task_id) as record:
-            return self._place(record).changes().version if record else ""
+        with self._steps.locked(task_id) as record:
+            return self._steps.place(record).changes().version if record else ""
 
     def diff_page(self, task_id: str, offset: int, max_chars: int, paths: Sequence[str] = ()) -> DiffPage:
-        with self._locked(task_id) as record:
+        with self._steps.locked(task_id) as record:
             if not record:
                 return DiffPage("", 0, 0)
-            return diff_page(self._place(record).changes(), paths, offset, max_chars, self._records.kept_diff(task_id))
+            return diff_page(
+                self._steps.place(record).changes(), paths, offset, max_chars, self._records.kept_diff(task_id)
+            )
 
     def apply(self, task_id: str, how: Apply = _PLAINLY, conditions: Conditions = _NO_CONDITIONS) -> Work:
         """Call `clean` afterwards. With `reverify` it raises `Unverified` until the conditions name the merged tree."""
@@ -179,7 +180,7 @@ class Workspaces:
         """The id of a new record that `open` gives a worktree of `tree`, or of the task's base, to run a check in."""
         from mcp_subagents.workspace.worktree.throwaway import throwaway_of
 
-        with self._locked(task_id) as source:
+        with self._steps.locked(task_id) as source:
             if not source:
                 raise WorkspaceError(f"Task {task_id} has no workspace.")
             record = throwaway_of(self._records, source, tree)
@@ -191,73 +192,19 @@ class Workspaces:
         return self._store_throwaway(replace(record, is_throwaway=True))
 
     def _store_throwaway(self, record: Record) -> str:
-        with self._locked(record.task_id):
+        with self._steps.locked(record.task_id):
             claim(self._records.claim_file(record.task_id))
             self._records.run_data(record.task_id).mkdir()
             self._records.write(record)
         return record.task_id
 
     def drop_throwaway(self, task_id: str) -> None:
-        with _logged(f"Removing {task_id}"):
-            with self._locked(task_id) as record:
+        with logged(f"Removing {task_id}"):
+            with self._steps.locked(task_id) as record:
                 give_up(self._records.claim_file(task_id))
                 if record:
-                    self._drop(record)
+                    self._steps.drop(record)
             self._clear(task_id, record)
-
-    def sweep(self, is_live: Callable[[str], bool]) -> None:
-        """Finishes what killed servers left half done. It looks only at tasks that were never tidied."""
-        from mcp_subagents.workspace.transaction import checkout_lock, unsettled
-
-        records = self._records
-        for top in unsettled(records):
-            with _logged(f"Recovering {top}"), checkout_lock(records, top):
-                pass
-        for task_id in os.listdir(records.area("runs")):
-            with _logged(f"Tidying task {task_id}"), self._locked(task_id) as record:
-                if record and record.is_throwaway:
-                    if not self._is_running(task_id):
-                        self._drop(record)
-                elif not is_live(task_id) and not claimed_elsewhere(records.claim_file(task_id)):
-                    if record:
-                        self._saved(record)
-                    give_up(records.claim_file(task_id))
-                    self._tidy(task_id)
-        self._records.empty_trash("*")
-        self.collect_idle(everything=False)
-
-    def collect_idle(self, *, everything: bool) -> None:
-        """Deletes the folders that are kept for reuse: all, or those that have waited too long."""
-        if any(os.listdir(self._records.area(area)) for area in ("idle", "used")):
-            from mcp_subagents.workspace.worktree import idle
-
-            idle.collect(self._records, everything=everything)
-
-    def forget(self, task_id: str, *, force: bool = False) -> bool:
-        """Frees an ended task's refs, copies and folder. False if it runs, or has unapplied work and is not forced."""
-        with self._locked(task_id) as record:
-            is_done = not record or self._forget(record, force)
-        self._records.empty_trash(task_id)
-        return is_done
-
-    def delete(self, task_id: str) -> bool:
-        """Forgets a task and drops its record. False if anything of it has to stay."""
-        is_done = False
-        with _logged(f"Deleting task {task_id}"), self._locked(task_id) as record:
-            if is_done := not record or self._forget(record, force=False):
-                self._records.remove(task_id)
-        self._records.empty_trash(task_id)
-        return is_done
-
-    def collectable(self) -> list[str]:
-        """The ended tasks that still hold something. `forget` refuses those whose work is unapplied."""
-        found = []
-        for task_id in self._records.task_ids():
-            with suppress(WorkspaceError):
-                record = self._records.read(task_id)
-                if record and not record.is_throwaway and self._is_collectable(record):
-                    found.append(task_id)
-        return found
 
     def _clear(self, task_id: str, record: Record | None) -> None:
         """Deletes the folders that a task has given up, or keeps them for reuse. Slow, and needs no lock."""
@@ -267,53 +214,28 @@ class Workspaces:
             idle.clear_used(self._records, record)
         self._records.empty_trash(task_id)
 
-    def _is_collectable(self, record: Record) -> bool:
-        if record.phase in ("saved", "closed") and not record.forgotten:
-            return self._place(record).holds_anything()
-        return record.phase == "unsaved"
-
-    def _place(self, record: Record) -> Isolation:
-        from mcp_subagents.workspace.in_place.in_place import InPlace
-        from mcp_subagents.workspace.worktree.worktree import Worktree
-
-        if record.isolation == "worktree":
-            return Worktree(self._records, record)
-        return InPlace(self._records, record)
-
     def _work(self, record: Record) -> Work:
         return record.as_work(self._records.folder(record.task_id))
 
     @contextmanager
-    def _locked(self, task_id: str) -> Iterator[Record | None]:
-        try:
-            with self._records.task_lock(task_id):
-                yield self._records.read(task_id)
-        except OSError as error:
-            raise WorkspaceError(f"The workspace of task {task_id} cannot be used: {error}") from error
-
-    @contextmanager
     def _ended(self, task_id: str) -> Iterator[Isolation]:
-        with self._locked(task_id) as record:
+        with self._steps.locked(task_id) as record:
             if not record:
                 raise RequestError("no_changes", f"Task {task_id} changed no files.")
-            if self._is_running(task_id):
+            if self._steps.is_running(task_id):
                 raise RequestError("task_running", f"Task {task_id} has not ended. Wait for it, or cancel it.")
-            record = self._saved(record)
+            record = self._steps.saved(record)
             remove_tree(self._records.kept_diff(task_id))
             if record.forgotten and (record.isolation == "none" or record.current.status not in (None, "applied")):
                 raise RequestError("collected", f"What task {task_id} kept was removed by `tasks gc` or retention.")
-            place = self._place(record)
+            place = self._steps.place(record)
             try:
                 if record.phase not in ("closed", "unsaved"):
                     place.close()
                 yield place
             finally:
-                with _logged(f"Tidying task {task_id}"):
-                    self._tidy(task_id)
-
-    def _is_running(self, task_id: str) -> bool:
-        claim_file = self._records.claim_file(task_id)
-        return claimed_here(claim_file) or claimed_elsewhere(claim_file)
+                with logged(f"Tidying task {task_id}"):
+                    self._steps.tidy(task_id)
 
     def _new_record(self, task_id: str, project: Path, isolation: IsolationName) -> Record:
         project = project.resolve()
@@ -329,80 +251,3 @@ class Workspaces:
             raise WorkspaceError(f"{folder} exists but belongs to no task. Move it away.")
         git_dirs = (str(checkout.git_dir), str(checkout.common_dir)) if checkout else (None, None)
         return Record(task_id, isolation, str(project), str(checkout.top if checkout else project), *git_dirs)
-
-    def _saved(self, record: Record, finished: bool = False) -> Record:
-        if record.phase not in IN_FOLDER:
-            return record
-        place = self._place(deepcopy(record))
-        try:
-            place.save(finished)
-        except (WorkspaceError, OSError) as error:
-            self._save_errors[record.task_id] = self._cause_of(error, record)
-            self._note_unsaved(record, self._save_errors[record.task_id])
-            with _logged(f"Recording that task {record.task_id} is unsaved"):
-                self._records.write(record)
-            return record
-        self._save_errors.pop(record.task_id, None)
-        return place.record
-
-    def _note_unsaved(self, record: Record, cause: str) -> None:
-        where = self._records.folder(record.task_id) if record.isolation == "worktree" else record.project
-        record.advance("fail_to_save")
-        record.warnings["save"] = [
-            f"The work could not be saved, and is still in {where}. {cause} Remove the cause and apply it. Discarding "
-            f"it instead {'deletes that folder for good' if record.isolation == 'worktree' else 'leaves it there'}."
-        ]
-
-    def _cause_of(self, error: Exception, record: Record) -> str:
-        folder = self._records.folder(record.task_id)
-        if is_full(folder):
-            return f"The disk is full, and the largest files there are {largest_files(folder)}."
-        return f"{str(error).removesuffix('.')}."
-
-    def _drop(self, throwaway: Record) -> None:
-        if throwaway.phase == "open":
-            throwaway.advance("fail_to_save")
-        if self._forget_saved(throwaway, force=True):
-            self._records.remove(throwaway.task_id)
-
-    def _tidy(self, task_id: str) -> None:
-        record = self._records.read(task_id)
-        data = self._records.run_data(task_id)
-        if record and record.phase in IN_FOLDER:
-            return
-        if record and data.exists():
-            self._place(record).close()
-        if not (record and record.stale_refs):
-            remove_tree(data)
-
-    def _forget(self, record: Record, force: bool) -> bool:
-        return not self._is_running(record.task_id) and self._forget_saved(self._saved(record), force)
-
-    def _forget_saved(self, record: Record, force: bool) -> bool:
-        place = self._place(record)
-        if not force and (record.phase == "unsaved" or place.holds_unapplied_work()):
-            return False
-        record.stale_refs = record.isolation == "worktree" and (force or place.holds_anything())
-        record.forgotten = True
-        if record.phase == "unsaved":
-            place.abandon()
-        record.advance("close")
-        if record.current.status in UNAPPLIED:
-            record.current.advance("discard")
-        record.warnings = {}
-        record.dropped = {}
-        record.current.edits = {}
-        self._records.run_data(record.task_id).mkdir(exist_ok=True)
-        remove_tree(self._records.kept(record.task_id))
-        remove_tree(self._records.kept_diff(record.task_id))
-        self._records.write(record)
-        self._tidy(record.task_id)
-        return not self._records.run_data(record.task_id).exists()
-
-
-@contextmanager
-def _logged(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (WorkspaceError, OSError) as error:
-        _log.warning("%s failed: %s", what, error)

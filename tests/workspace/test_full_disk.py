@@ -58,7 +58,7 @@ def a_discard_frees_the_disk(home, repo):
     job.end()
     job.discard()
     assert os.statvfs(home.state_dir).f_bavail
-    assert job.workspaces.forget("t2")
+    assert job.workspaces.housekeeping.forget("t2")
     assert_tidy(home, repo)
 
 

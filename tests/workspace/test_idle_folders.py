@@ -118,9 +118,9 @@ def test_idle_folders_are_bounded_and_collected(home, repo):
     old, new = idle_folders(home)
 
     os.utime(old, (1, 1))
-    jobs[0].workspaces.sweep(lambda task_id: False)
+    jobs[0].workspaces.housekeeping.sweep(lambda task_id: False)
     assert idle_folders(home) == [new]
-    jobs[0].workspaces.collect_idle(everything=True)
+    jobs[0].workspaces.housekeeping.collect_idle(everything=True)
     assert idle_folders(home) == []
     assert_tidy(home, repo)
 

@@ -122,7 +122,7 @@ def test_after_a_kill_the_agents_edits_are_told_from_the_users_later_ones(home, 
         pass
     later()
     write_files(repo, {"b": "user", "README.md": "user"})
-    Workspaces(home).sweep(lambda task_id: False)
+    Workspaces(home).housekeeping.sweep(lambda task_id: False)
     Workspaces(home).discard("t1")
     assert not (repo / "a").exists()
     assert (repo / "b").read_text() == (repo / "README.md").read_text() == "user"
@@ -144,8 +144,8 @@ def test_a_concurrent_tasks_changes_in_other_scopes_are_not_this_tasks(home, rep
 def test_collecting_frees_the_originals_and_keeps_the_evidence(home, plain):
     job = in_place(home, plain)
     job.run({"README.md": "agent\n"})
-    assert job.workspaces.collectable() == ["t1"] and job.workspaces.forget("t1")
-    assert job.workspaces.collectable() == [] == list((home.state_dir / "work/kept").iterdir())
+    assert job.workspaces.housekeeping.collectable() == ["t1"] and job.workspaces.housekeeping.forget("t1")
+    assert job.workspaces.housekeeping.collectable() == [] == list((home.state_dir / "work/kept").iterdir())
     with pytest.raises(RequestError, match="gc"):
         job.discard()
     assert changes(job.run({"new.txt": ""})) == {"README.md": "modified", "new.txt": "added"}

@@ -37,7 +37,7 @@ def test_the_pages_of_a_long_diff_add_up_and_follow_the_work(home, repo, monkeyp
     assert job.workspaces.diff_page("t1", 0, 999, ["src"]).text == whole[whole.index("diff --git a/src") :]
     with pytest.raises(RequestError, match="there are only"):
         job.workspaces.diff_page("t1", len(whole) + 1, 170)
-    job.workspaces.forget("t1", force=True)
+    job.workspaces.housekeeping.forget("t1", force=True)
     assert list((home.state_dir / "work/diffs").iterdir()) == []
 
 

@@ -148,10 +148,10 @@ def test_a_conflict_without_markers_lasts_until_the_agent_has_finished_a_run(hom
     assert job.end().status == "ready"
     deletion, warning = job.apply().warnings
     assert "never committed: a.txt." in deletion
-    assert "left out: b.txt." in warning and not job.workspaces.forget("t1")
+    assert "left out: b.txt." in warning and not job.workspaces.housekeeping.forget("t1")
     git(repo, "gc", "-q", "--prune=now")
     assert git(repo, "show", warning.partition("commit ")[2][:12] + ":b.txt") == "\0agent"
-    assert job.workspaces.forget("t1", force=True)
+    assert job.workspaces.housekeeping.forget("t1", force=True)
     assert_tidy(home, repo)
 
 
@@ -196,8 +196,8 @@ def test_a_discard_can_be_undone_until_it_is_collected(home, repo):
     assert kept.apply().status == "applied"
     assert (repo / "t1.txt").exists()
 
-    assert kept.workspaces.collectable() == ["t2"]
-    assert collected.workspaces.forget("t2")
+    assert kept.workspaces.housekeeping.collectable() == ["t2"]
+    assert collected.workspaces.housekeeping.forget("t2")
     with pytest.raises(RequestError, match="gc"):
         collected.apply()
     assert changes(collected.workspaces.get("t2")) == {"t2.txt": "added"}
@@ -211,7 +211,7 @@ def test_what_is_said_of_a_discard_follows_earlier_applies_and_collection(home, 
     job.run({"two.txt": "2\n"})
     advice = about_work(job.discard())
     assert "was left there" in advice and "TaskApply undoes" in advice
-    job.workspaces.forget("t1")
+    job.workspaces.housekeeping.forget("t1")
     assert "can no longer be undone" in about_work(job.workspaces.get("t1"))
     git(repo, "gc", "-q", "--prune=now")
     assert "were not undone" in job.open().opened.notes[-1]

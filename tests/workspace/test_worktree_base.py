@@ -153,7 +153,7 @@ def test_a_submodule_is_as_the_user_has_it_and_what_a_command_writes_there_is_ke
     assert (home.state_dir / "work/kept/t1/vendor/lib/fix.txt").read_text() == "patch\n"
     assert job.apply().status == "applied"
     assert (repo / "vendor/lib/lib.txt").read_text() == "dirty\n"
-    assert not job.workspaces.forget("t1")
+    assert not job.workspaces.housekeeping.forget("t1")
 
 
 def test_untracked_files_over_the_caps_are_left_out_and_never_hashed(home, repo):
@@ -218,5 +218,5 @@ def test_a_scope_that_leads_out_of_the_project_is_refused(home, repo, tmp_path):
     (repo / "out").symlink_to(tmp_path)
     with pytest.raises(WorkspaceError, match="outside the project"):
         Job(home, repo, scopes=["out"]).open()
-    assert Job(home, repo).workspaces.forget("t1")
+    assert Job(home, repo).workspaces.housekeeping.forget("t1")
     assert_tidy(home, repo)

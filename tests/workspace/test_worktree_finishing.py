@@ -96,7 +96,7 @@ def test_a_branch_holds_only_the_work_on_todays_head_and_leaves_the_checkout(hom
     assert git(repo, "show", "fix/it:a.txt") == edited(agent=20)
     assert "differs from the files that `verify` ran on: a.txt, secret.txt." in work.warnings[0]
     assert job.apply(branch="fix/it") == work
-    assert job.workspaces.forget("t1") and git(repo, "rev-parse", "fix/it").strip() == work.commit.id
+    assert job.workspaces.housekeeping.forget("t1") and git(repo, "rev-parse", "fix/it").strip() == work.commit.id
 
 
 def test_paths_takes_a_part_and_the_rest_can_be_continued_and_committed(home, repo):

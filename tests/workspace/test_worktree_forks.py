@@ -50,7 +50,7 @@ def test_a_fork_keeps_what_a_live_source_had_whatever_becomes_of_it(home, repo):
     source = Job(home, repo).open().write({"a.txt": "then\n"})
     fork = source.fork("t2")
     source.write({"a.txt": "later\n"}).end()
-    assert source.workspaces.forget("t1", force=True)
+    assert source.workspaces.housekeeping.forget("t1", force=True)
     git(repo, "gc", "-q", "--prune=now")
     assert (fork.open().root / "a.txt").read_text() == "then\n"
     assert "had not ended" in fork.opened.notes[0]

@@ -166,7 +166,7 @@ def test_applying_to_an_unchanged_checkout_gives_exactly_the_agents_tree(home, t
     unnamed = [path for path in left | arrived if left.get(path) != arrived.get(path) and not is_named(path, said)]
     assert {path: arrived.get(path) for path in unnamed} == {path: left.get(path) for path in unnamed}, saved
     assert git(repo, "diff", "--cached") == ""
-    job.workspaces.forget(job.id, force=True)
+    job.workspaces.housekeeping.forget(job.id, force=True)
     assert_tidy(home, repo)
 
 

@@ -44,7 +44,7 @@ def was_killed(home, repo):
 
 
 def sweep(home):
-    Workspaces(home).sweep(lambda task_id: False)
+    Workspaces(home).housekeeping.sweep(lambda task_id: False)
 
 
 @pytest.mark.parametrize("stride", [2, STRIDES[1]])
@@ -118,7 +118,7 @@ def test_a_kill_in_mid_save_or_mid_clean_loses_nothing(home, repo, was_killed, s
         sweep(home)
         assert changes(job.workspaces.get(job.id)) == {"a.txt": "added"}
         assert git(repo, "show", f"agent/{job.id}:a.txt") == "work"
-        assert job.workspaces.forget(job.id, force=True)
+        assert job.workspaces.housekeeping.forget(job.id, force=True)
         if not killed:
             break
     assert step > 15

@@ -26,7 +26,7 @@ def test_a_copied_file_stays_out_of_the_work_when_it_is_renamed(home, project, e
     assert changes(work) == {".env": "added"} and "not applied: x." in work.warnings[0]
     assert (home.state_dir / "work/kept/t1/x").read_text() == ("A=2\n" if edits else "SECRET=1\n")
     job.apply()
-    assert not job.workspaces.forget("t1")
+    assert not job.workspaces.housekeeping.forget("t1")
 
 
 def test_a_renamed_folder_takes_no_copied_file_or_shared_environment_into_the_work(home, project):

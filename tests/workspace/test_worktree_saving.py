@@ -16,8 +16,8 @@ def test_a_running_task_can_be_diffed_but_not_cleaned_applied_or_collected(home,
     job = Job(home, repo).open().write({"a.txt": "so far\n"})
     assert "+so far" in job.diff()
     job.workspaces.clean("t1")
-    job.workspaces.sweep(lambda task_id: True)
-    assert not job.workspaces.forget("t1", force=True)
+    job.workspaces.housekeeping.sweep(lambda task_id: True)
+    assert not job.workspaces.housekeeping.forget("t1", force=True)
     with pytest.raises(RequestError, match="has not ended"):
         job.apply()
     with spawn("w = Workspaces(home); w.save('t1'); w.clean('t1'); w.sweep(lambda task_id: False)") as other:
@@ -38,8 +38,8 @@ def test_a_failed_save_keeps_and_names_the_folder_and_can_be_repeated(home, repo
     write_files(repo, {".git/refs/heads/agent/t1/in-the-way": git(repo, "rev-parse", "HEAD")})
     work = job.end()
     assert (work.status, work.folder) == ("unsaved", job.root)
-    job.workspaces.sweep(lambda task_id: False)
-    assert not job.workspaces.delete("t1")
+    job.workspaces.housekeeping.sweep(lambda task_id: False)
+    assert not job.workspaces.housekeeping.delete("t1")
     with pytest.raises(RequestError, match="could not be saved"):
         job.apply()
 
@@ -56,7 +56,7 @@ def test_output_over_the_caps_is_neither_hashed_nor_deleted(home, repo):
     work = job.end()
     assert work.status == "unsaved" and "dump" in work.warnings[-1]
     assert (job.root / "dump").exists()
-    assert job.workspaces.forget("t1", force=True)
+    assert job.workspaces.housekeeping.forget("t1", force=True)
     assert_tidy(home, repo)
 
 
@@ -66,7 +66,7 @@ def test_a_failed_removal_keeps_the_files_until_a_later_sweep(home, repo, monkey
         patch.setattr("mcp_subagents.workspace.worktree.folders.rename", lambda *_: os.rmdir(job.root))
         assert job.end().status == "ready"
     assert (job.root / "a.txt").exists()
-    job.workspaces.sweep(lambda task_id: False)
+    job.workspaces.housekeeping.sweep(lambda task_id: False)
     assert not job.root.exists()
 
 
@@ -78,7 +78,7 @@ def test_only_recorded_folders_are_removed_and_links_are_not_followed(home, repo
     before = contents(repo)
     job = Job(home, repo).open().shell(f"ln -s {repo} link; mkdir -p closed/in; chmod 500 closed")
     job.end()
-    job.workspaces.sweep(lambda task_id: False)
+    job.workspaces.housekeeping.sweep(lambda task_id: False)
     assert contents(repo) == before
     assert os.listdir(home.state("worktrees")) == ["stranger"]
     assert git(tmp_path / "moved", "status", "--short") == ""
@@ -90,12 +90,12 @@ def test_expiry_saves_first_and_spares_unapplied_work_unless_forced(home, repo):
     with spawn("Job(home, Path(args[0])).open().write({'a.txt': 'a'}); os._exit(0)", repo):
         pass
     workspaces = Workspaces(home)
-    assert not workspaces.delete("t1")
+    assert not workspaces.housekeeping.delete("t1")
     assert git(repo, "show", "agent/t1:a.txt") == "a"
-    assert workspaces.collectable() == ["t1"] and not workspaces.forget("t1")
-    assert workspaces.forget("t1", force=True)
+    assert workspaces.housekeeping.collectable() == ["t1"] and not workspaces.housekeeping.forget("t1")
+    assert workspaces.housekeeping.forget("t1", force=True)
     assert workspaces.get("t1").status == "discarded"
-    assert workspaces.delete("t1") and workspaces.get("t1") is None
+    assert workspaces.housekeeping.delete("t1") and workspaces.get("t1") is None
     assert_tidy(home, repo)
 
 
@@ -111,7 +111,7 @@ def test_a_branch_that_the_user_moved_or_checked_out_is_left_alone(home, repo):
     work = moved.run({"c.txt": "c\n"})
     assert work.branch == "agent/t1-2" and "left as it is" in " ".join(work.warnings)
     assert moved.apply().status == "applied" and checked_out.discard().status == "discarded"
-    assert checked_out.workspaces.forget("t2")
+    assert checked_out.workspaces.housekeeping.forget("t2")
     assert git(repo, "for-each-ref", "--format=%(objectname)", "refs/heads/agent", "refs/subagents") == tips
 
 
@@ -159,7 +159,7 @@ def test_a_message_that_arrives_while_saving_finds_the_folder_as_it_was(home, re
 def test_what_an_agent_made_is_work_although_setup_was_never_run(home, repo):
     with spawn("Job(home, Path(args[0]), worktree_setup='x').open().shell('touch made'); os._exit(0)", repo):
         pass
-    Workspaces(home).sweep(lambda task_id: False)
+    Workspaces(home).housekeeping.sweep(lambda task_id: False)
     assert changes(Workspaces(home).get("t1")) == {"made": "added"}
 
 
@@ -172,7 +172,7 @@ def test_a_kill_during_setup_leaves_no_work_even_if_the_next_server_has_the_same
     """
     with spawn(script, repo) as process:
         assert process.wait() == 0
-    Workspaces(home).sweep(lambda task_id: False)
+    Workspaces(home).housekeeping.sweep(lambda task_id: False)
     assert Workspaces(home).get("t1").status is None
     assert_tidy(home, repo)
 
