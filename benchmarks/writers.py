@@ -31,7 +31,7 @@ def first_writer(rig):
             _wait_for_idle_folders(home, 1)
         writers.append(writer)
     yield _against_git("A first writer, from its call to its first model request", opening, plain, 1.2)
-    yield _to_first_write(writers)
+    yield from _to_first_calls(writers, plain)
 
 
 def later_writer(rig):
@@ -48,7 +48,7 @@ def later_writer(rig):
                 saving.append(writer.finish())
             writers.append(writer)
     yield _against_git("A later writer, from its call to its first model request", opening, plain, 0.25)
-    yield _to_first_write(writers)
+    yield from _to_first_calls(writers, plain)
     yield Figure("From its last model request to its result, with the work saved", median(saving), "s")
 
 
@@ -100,10 +100,11 @@ def _against_git(work, ours, plain, most):
     return Figure(work, median(ours) / median(plain), "× git", most, detail)
 
 
-def _to_first_write(writers):
-    """A write waits until the files have the user's times, which is done while the model thinks."""
-    seconds = median(writer.seconds_to_request(len(_CALLS)) for writer in writers)
-    return Figure("To its first write, if the model answers at once", seconds, "s")
+def _to_first_calls(writers, plain):
+    """The worktree is made while the model thinks. A read waits for its files, and a write for their times too."""
+    for call, request in (("read", 1), ("write", len(_CALLS))):
+        seconds = [writer.seconds_to_request(request) for writer in writers]
+        yield _against_git(f"To the end of its first {call}, if the model answers at once", seconds, plain, None)
 
 
 def _worktree_add(rig, repo):

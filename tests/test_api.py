@@ -40,6 +40,13 @@ def test_importing_the_package_loads_none_of_the_api():
     assert loaded.strip() == "['mcp_subagents', 'mcp_subagents.errors']"
 
 
+def test_listing_tools_needs_nothing_that_runs_a_task():
+    script = "import sys, mcp_subagents.cli.serve, mcp_subagents.server.stdio; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    slow = ("tools.toolbox", "sandbox", "providers", "workspace.manager", "runs.run")
+    assert [name for name in slow if f"mcp_subagents.{name}" in loaded] == []
+
+
 async def test_a_script_runs_reviews_and_applies_and_a_conflict_raises(model, repo):
     model.says(write("a.txt", "first\n"), "Wrote it.", cue="First")
     model.says(write("a.txt", "second\n"), "Wrote it.", cue="Second")

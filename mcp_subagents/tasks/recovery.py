@@ -125,11 +125,8 @@ class Recovery:
         return found
 
     def _release(self, groups: Mapping[str, Sequence[str]]) -> list[str]:
-        return [
-            task_id
-            for task_id, members in groups.items()
-            if all(map(self._services.workspaces.housekeeping.delete, members))
-        ]
+        delete = self._services.workspaces.housekeeping.delete
+        return [task_id for task_id, members in groups.items() if all(map(delete, members))]
 
     async def _interrupt(self, tasks: Sequence[Task]) -> None:
         services = self._services

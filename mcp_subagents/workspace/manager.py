@@ -150,9 +150,8 @@ class Workspaces:
         with self._steps.locked(task_id) as record:
             if not record:
                 return DiffPage("", 0, 0)
-            return diff_page(
-                self._steps.place(record).changes(), paths, offset, max_chars, self._records.kept_diff(task_id)
-            )
+            changes = self._steps.place(record).changes()
+            return diff_page(changes, paths, offset, max_chars, self._records.kept_diff(task_id))
 
     def apply(self, task_id: str, how: Apply = _PLAINLY, conditions: Conditions = _NO_CONDITIONS) -> Work:
         """Call `clean` afterwards. With `reverify` it raises `Unverified` until the conditions name the merged tree."""
