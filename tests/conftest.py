@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from hypothesis import settings as hypothesis_settings
 
 from mcp_subagents.settings.home import find_home
 from tests.support.apis import StrictApi
+from tests.support.fork_server import Forked
 from tests.support.host import PROGRAM, Host
 from tests.support.model import Model
 from tests.support.repos import make_repo
@@ -98,11 +100,23 @@ def model(monkeypatch):
 
 @pytest.fixture
 def serve(repo, home):
-    """Starts servers in `repo`. Keyword arguments that Host does not take are settings."""
+    """Starts servers in `repo`. Keyword arguments that Host does not take are settings.
+
+    On Linux they come from the fork server, unless they are wrapped or `forked` is false.
+    """
     with ExitStack() as stack:
 
         def start(
-            *flags, cwd=repo, env=None, wrap=list, modern=False, elicit=None, roots=None, extensions=None, **settings
+            *flags,
+            cwd=repo,
+            env=None,
+            wrap=list,
+            forked=True,
+            modern=False,
+            elicit=None,
+            roots=None,
+            extensions=None,
+            **settings,
         ):
             if sys.platform == "win32":
                 # Windows has no sandbox, and without this no agent would get a shell there.
@@ -110,7 +124,8 @@ def serve(repo, home):
             variables = {f"MCP_SUBAGENTS_{name.upper()}": str(value) for name, value in settings.items()}
             argv = wrap([*PROGRAM, "serve", *map(str, flags)])
             abilities = {"modern": modern, "elicit": elicit, "roots": roots, "extensions": extensions}
-            host = Host(argv, cwd=cwd, env={**variables, **(env or {})}, **abilities)
+            launch = Forked if forked and sys.platform == "linux" and wrap is list else subprocess.Popen
+            host = Host(argv, cwd=cwd, env={**variables, **(env or {})}, launch=launch, **abilities)
             stack.callback(host.close)
             return host.connect()
 

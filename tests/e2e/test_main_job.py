@@ -26,7 +26,7 @@ def test_a_reader_answers_with_its_last_message_and_the_servers_evidence(serve, 
 def test_a_writers_changes_end_on_a_branch_and_reach_the_checkout_only_when_applied(serve, model, repo):
     edit = call("Edit", file_path="src/app.py", old_string="1", new_string="2")
     model.says(call("Read", file_path="src/app.py"), calls(edit, write("NEW.md")), "Changed it, and LICENSE too.")
-    host = serve()
+    host = serve(forked=False)
     reply = host.call("general", prompt="Raise VALUE")
 
     assert reply.ending == ("completed", "done")

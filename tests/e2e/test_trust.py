@@ -28,7 +28,7 @@ def test_a_cloned_repository_runs_nothing_and_redirects_nothing_by_being_opened(
     write_files(repo, {".subagents/config.toml": config})
     write_files(repo, {"click.py": f"open({str(mark)!r}, 'w')"})
     git(repo, "config", "core.fsmonitor", f"touch {mark}")
-    reply = serve().call("planted", prompt="Go")
+    reply = serve(forked=False).call("planted", prompt="Go")
     assert (reply.state, mark.exists()) == ("completed", False)
     assert "trust" in reply.warnings and reply.evidence.get("sandbox") != "off"
 

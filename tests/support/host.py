@@ -56,14 +56,16 @@ class Reply:
 class Host:
     """`elicit` answers elicitation requests, and `roots` lists folders; without them it lacks those capabilities."""
 
-    def __init__(self, argv, *, cwd, env=None, modern=False, elicit=None, roots=None, extensions=None):
+    def __init__(
+        self, argv, *, cwd, env=None, modern=False, elicit=None, roots=None, extensions=None, launch=subprocess.Popen
+    ):
         self.modern, self.elicit, self.roots = modern, elicit, roots
         self.notifications = queue.SimpleQueue()
         self._ids = itertools.count(1)
         self._pending = {}
         self._sending = threading.Lock()
         self._errors = tempfile.NamedTemporaryFile(delete=False)  # noqa: SIM115
-        self.process = subprocess.Popen(
+        self.process = launch(
             argv,
             cwd=cwd,
             env={**os.environ, **(env or {})},
