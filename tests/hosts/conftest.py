@@ -17,7 +17,8 @@ INSIDE = "SUBAGENTS_TEST_INSIDE_NAMESPACE"
 def pytest_pyfunc_call(pyfuncitem):
     if os.environ.get(INSIDE):
         return None
-    scratch = pyfuncitem.funcargs["tmp_path"]
+    # A short path, as Chromium makes a socket in it.
+    scratch = pyfuncitem.funcargs["user_home"]
     cache = pyfuncitem.funcargs["programs"].folder / "uv-cache"
     namespace = ["bwrap", "--unshare-net", "--unshare-pid", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev"]
     namespace += ["--proc", "/proc", "--tmpfs", "/run", "--bind", scratch, scratch, "--bind-try", cache, cache]

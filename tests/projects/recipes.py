@@ -13,7 +13,7 @@ set -euo pipefail
 sdist() {  # NAME VERSION: unpacks a source release here.
   python3 -m venv ../fetch
   ../fetch/bin/pip download -q --no-deps --no-binary "$1" -d ../fetch "$1==$2"
-  tar -xzf ../fetch/*.tar.gz --strip-components=1
+  tar --no-same-owner -xzf ../fetch/*.tar.gz --strip-components=1
   rm -rf ../fetch PKG-INFO
 }
 commit() { git init -q -b main; git add -A; git commit -qm "${1:-Start}"; }
