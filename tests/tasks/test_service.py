@@ -9,7 +9,7 @@ from mcp_subagents.errors import RequestError, StoreError
 from mcp_subagents.requests import Caller, Filter, TaskRequest
 from mcp_subagents.settings.options import GlobalOptions
 from mcp_subagents.tasks.service import TaskService
-from mcp_subagents.workspace.manager import Workspaces
+from mcp_subagents.workspace.housekeeping import Housekeeping
 from tests.support.model import PATIENCE
 
 pytestmark = pytest.mark.anyio
@@ -63,7 +63,7 @@ async def test_tasks_run_while_retention_waits_for_git(service, home, monkeypatc
         deleting.set()
         return may_go_on.wait(PATIENCE)
 
-    monkeypatch.setattr(Workspaces, "delete", slow_delete)
+    monkeypatch.setattr(Housekeeping, "delete", slow_delete)
     async with anyio.create_task_group() as group:
         group.start_soon(service.recovery.tidy)
         await anyio.to_thread.run_sync(deleting.wait, PATIENCE)

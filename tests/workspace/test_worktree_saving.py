@@ -20,7 +20,9 @@ def test_a_running_task_can_be_diffed_but_not_cleaned_applied_or_collected(home,
     assert not job.workspaces.housekeeping.forget("t1", force=True)
     with pytest.raises(RequestError, match="has not ended"):
         job.apply()
-    with spawn("w = Workspaces(home); w.save('t1'); w.clean('t1'); w.sweep(lambda task_id: False)") as other:
+    with spawn(
+        "w = Workspaces(home); w.save('t1'); w.clean('t1'); w.housekeeping.sweep(lambda task_id: False)"
+    ) as other:
         assert other.wait() == 0
     assert changes(job.write({"b.txt": ""}).end()) == {"a.txt": "added", "b.txt": "added"}
 
