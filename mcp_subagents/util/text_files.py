@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,13 +9,13 @@ from pathlib import Path
 
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # These are valid UTF-8 too, but point to binary data, UTF-16 or ISO-2022.
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_CONTROL = bytes([*range(0x00, 0x09), *range(0x0E, 0x20)])
 
 
 def detect_encoding(data: bytes, among: Sequence[str] | None = None) -> str | None:
     """The name of the Python codec for `data`, or None if it is binary or in none of the encodings `among`."""
     # Nearly every file is plain UTF-8, and loading chardet takes 30 MB and a tenth of a second.
-    if not data.startswith(codecs.BOM_UTF8) and not _CONTROL.search(data):
+    if not data.startswith(codecs.BOM_UTF8) and data.translate(None, delete=_CONTROL) == data:
         with suppress(UnicodeDecodeError):
             data.decode()
             return "utf-8"

@@ -37,7 +37,7 @@ def describe(document: Document, notes: list[str]) -> Definition:
         max_turns=fields.count("maxturns", "steps", "maxsteps"),
         timeout_seconds=fields.number("timeoutseconds") or (minutes * 60 if minutes else None),
         background=bool(fields.flag("background", "isbackground")),
-        isolation=cast(Isolation | None, fields.choice("isolation", "worktree", "none")),
+        isolation=cast("Isolation | None", fields.choice("isolation", "worktree", "none")),
         verify=fields.text("verify") or None,
         review=_reviewer(fields, notes),
         escalate_model=fields.text("escalatemodel") or None,
