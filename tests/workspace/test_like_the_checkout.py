@@ -228,6 +228,39 @@ def test_verify_rebuilds_from_a_source_that_was_moved_over_another(start, repo):
     assert job.shell("make -s; cat out").output == "broken\n"
 
 
+def test_a_continued_task_rebuilds_only_from_the_sources_that_it_touched(start, repo):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
+    write_files(repo, {".gitignore": "*.out\n", "Makefile": "%.out: %\n\tcp $< $@\n", "a": "a\n", "b": "b\n"})
+    for name in "ab":
+        os.utime(repo / name, (1000, 1000))
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Build")
+    start().shell("echo tried > b; make a.out b.out; git checkout b; touch work").end()
+    start().shell("true").end()
+
+    job = start().shell("make -q a.out && make -s b.out && cat b.out")
+
+    assert job.output == "b\n"
+
+
+def test_a_task_continued_on_newer_sources_rebuilds_from_them(start, repo):
+    if not shutil.which("make"):
+        pytest.skip("needs make")
+    write_files(repo, {".gitignore": "*.out\n", "Makefile": "%.out: %\n\tcp $< $@\n", "a": "old\n"})
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Build")
+    job = start().shell("make a.out; echo theirs > README.md")
+    job.end()
+    write_files(repo, {"a": "new\n", "README.md": "ours\n"})
+    os.utime(repo / "a", (1000, 1000))
+    git(repo, "commit", "-qam", "Edit")
+    assert job.apply().status == "conflict"
+    start().shell("true").end()
+
+    assert start().shell("make -s a.out; cat a.out").output == "new\n"
+
+
 def test_verify_rebuilds_what_the_user_built_after_the_agents_edit(start, repo):
     if not shutil.which("make"):
         pytest.skip("needs make")

@@ -27,7 +27,7 @@ from mcp_subagents.git.trees import (
     with_filter,
     within_caps,
 )
-from mcp_subagents.util.files import is_in_folders, is_real_folder, listing, signature
+from mcp_subagents.util.files import changed_at, is_in_folders, is_real_folder, listing, signature
 from mcp_subagents.workspace.disk import extended, usual_mode
 from mcp_subagents.workspace.record import Record, Records
 from mcp_subagents.workspace.worktree.aside import Aside
@@ -46,6 +46,8 @@ class Collected:
     modes: dict[str, int] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    touched: set[str] = field(default_factory=set)
+    """The files that the run wrote, even if they are now as they were."""
 
 
 @dataclass(slots=True)
@@ -125,7 +127,8 @@ class WorkCollector:
         aside = Aside(self._records, self._record)
         aside.keep(survey.kinds[Kind.SET_ASIDE], self._contents.restored)
         modes = self._mode_changes(survey)
-        return Collected(tree, modes.narrowed, self._empty_folders(survey), self._warnings(survey, modes, aside))
+        warnings = self._warnings(survey, modes, aside)
+        return Collected(tree, modes.narrowed, self._empty_folders(survey), warnings, survey.changed | survey.new)
 
     @contextmanager
     def _git(self, objects: Git) -> Iterator[Git]:
@@ -142,11 +145,13 @@ class WorkCollector:
         tracked = {entry.path: entry for entry in index_entries(git) if entry.mode != SUBMODULE}
         ignored_paths = [path.rstrip("/") for path in ignored(git)]
         classifier = Classifier(self._folder, self._contents, self._log, tracked, ignored_paths)
-        inventory = take_inventory(self._folder, classifier.should_enter)
+        handed_over_ns = changed_at(index_file(self._records, self._record.task_id).stat())
+        inventory = take_inventory(self._folder, handed_over_ns, classifier.should_enter)
         survey = _Survey(inventory, classifier, tracked, unreadable=list(inventory.unreadable))
         for path in (*inventory.files, *inventory.passed_over):
             survey.kinds[classifier.classify(path)].add(path)
 
+        _distrust_touched(git, survey)
         stale = stale_files(git)
         survey.changed = survey.kinds[Kind.WORK] & stale.keys()
         new, survey.over_caps = within_caps(
@@ -244,6 +249,13 @@ class WorkCollector:
             "These were opened to more users, which is not applied": modes.widened,
         }
         return [f"{what}: {listing(paths)}." for what, paths in groups.items() if paths]
+
+
+def _distrust_touched(git: Git, survey: _Survey) -> None:
+    """Git compares times in whole seconds, so it can miss an early edit that keeps a file's size and time."""
+    paths = survey.inventory.touched & survey.kinds[Kind.WORK] & survey.tracked.keys()
+    entries = (survey.tracked[path] for path in paths)
+    set_entries(git, (TreeEntry(entry.mode, entry.object, entry.path) for entry in entries if not entry.is_sparse))
 
 
 def _compare_with_folder(git: Git, survey: _Survey) -> None:

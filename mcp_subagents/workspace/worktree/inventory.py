@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mcp_subagents.util.files import changed_at
 from mcp_subagents.workspace.disk import extended
 
 
@@ -15,6 +16,8 @@ class Inventory:
 
     files: dict[str, int] = field(default_factory=dict)
     """Regular files and links, each with its mode."""
+    touched: set[str] = field(default_factory=set)
+    """Those of `files` that have changed in any way since the hand-over."""
     folders: dict[str, int] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
@@ -24,7 +27,7 @@ class Inventory:
     unreadable: list[str] = field(default_factory=list)
 
 
-def take_inventory(top: Path, should_enter: Callable[[str], bool]) -> Inventory:
+def take_inventory(top: Path, handed_over_ns: int, should_enter: Callable[[str], bool]) -> Inventory:
     """Everything in a worktree but its own `.git`."""
     found = Inventory()
     root = extended(top)
@@ -44,12 +47,15 @@ def take_inventory(top: Path, should_enter: Callable[[str], bool]) -> Inventory:
             if path == ".git":
                 continue
             try:
-                mode = entry.stat(follow_symlinks=False).st_mode
+                status = entry.stat(follow_symlinks=False)
             except OSError:
                 found.unreadable.append(path)
                 continue
+            mode = status.st_mode
             if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                 found.files[path] = mode
+                if changed_at(status) > handed_over_ns:
+                    found.touched.add(path)
             elif not stat.S_ISDIR(mode):
                 found.special.append(path)
             elif should_enter(path):

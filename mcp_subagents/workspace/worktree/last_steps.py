@@ -12,6 +12,7 @@ from mcp_subagents.workspace.worktree.folders import git_dir_of, site_of
 from mcp_subagents.workspace.worktree.modes import private_modes, set_modes
 from mcp_subagents.workspace.worktree.provision.base import Provided
 from mcp_subagents.workspace.worktree.provision.repository import MAIN
+from mcp_subagents.workspace.worktree.provision.stash import as_when_built
 from mcp_subagents.workspace.worktree.provision.times import current_files, set_times, users_statuses
 
 
@@ -43,8 +44,9 @@ class LastSteps:
         statuses = users_statuses(users)
         is_changed = self._copy_modes(private_modes(statuses, self.file_mode) if self.file_mode else {})
         if not_work.private:
-            # What the task built in an earlier run is not current for the user's version of a file.
-            same = set() if self.provided.resumed else current_files(users, current.work or current.base)
+            same = current_files(users, current.work or current.base)
+            if self.provided.resumed:
+                same = as_when_built(site_of(self.records, self.record), current.base, same)
             times = {path: statuses[path].st_mtime_ns for path in same & statuses.keys()}
             is_changed |= set_times(self._handed_over, times, not_work.sealed)
         if is_changed:

@@ -33,10 +33,18 @@ from mcp_subagents.workspace.worktree.contents import (
     store_contents,
 )
 from mcp_subagents.workspace.worktree.finish import Finisher
-from mcp_subagents.workspace.worktree.folders import has_private_files, has_unfinished_git, release, retire, suspend
+from mcp_subagents.workspace.worktree.folders import (
+    has_private_files,
+    has_unfinished_git,
+    release,
+    retire,
+    site_of,
+    suspend,
+)
 from mcp_subagents.workspace.worktree.modes import hand_over
 from mcp_subagents.workspace.worktree.parts import TreeChanges
 from mcp_subagents.workspace.worktree.prepare import Prepared, prepare
+from mcp_subagents.workspace.worktree.provision.stash import note_touched
 from mcp_subagents.workspace.worktree.refs import sync_refs
 from mcp_subagents.workspace.worktree.views import mount_provisions, workspace_of
 
@@ -88,6 +96,7 @@ class Worktree:
         record.warnings["git"] = suspend(self._records, record)
         if os.path.lexists(self._folder):
             collected = WorkCollector(self._records, record).save(git)
+            note_touched(site_of(self._records, record), record.current.base, collected.touched)
             self._resolve(git, collected.tree, finished)
             record.current.modes = collected.modes
             record.current.folders = collected.empty_folders

@@ -45,6 +45,11 @@ class Site:
         """What the task installed or built, between its runs."""
         return self.path / "stash"
 
+    @property
+    def touched(self) -> Path:
+        """Names the sources that the task has written, for which what it built may not be current."""
+        return self.path / "touched"
+
     def is_free(self, path: str) -> bool:
         """Whether `path` can be made in the worktree. The task's work may have a file there, or a link above it."""
         return not blocking_parent(self.folder, path) and not os.path.lexists(self.folder / path)

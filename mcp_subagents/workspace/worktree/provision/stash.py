@@ -29,6 +29,18 @@ def stash_changed(site: Site, ignored: Iterable[str], provided: Provided, since_
         write_json(site.stash / "list", {path: path in provided.overlays for path in kept})
 
 
+def note_touched(site: Site, base: str, paths: Iterable[str]) -> None:
+    """Adds to the sources that the task has written. The first base stays, as the oldest output was built on it."""
+    noted = read_json(site.touched) or {"base": base, "paths": []}
+    write_json(site.touched, {"base": noted["base"], "paths": sorted({*noted["paths"], *paths})})
+
+
+def as_when_built(site: Site, base: str, paths: set[str]) -> set[str]:
+    """Those of `paths` that have had one content in all the task's runs, so that what it built from them is current."""
+    noted = read_json(site.touched)
+    return paths.difference(noted["paths"]) if noted and noted["base"] == base else set()
+
+
 def provide_stashed(order: Order, provided: Provided) -> None:
     site = order.site
     files = site.stash / "files"

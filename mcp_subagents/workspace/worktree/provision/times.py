@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mcp_subagents.git.command import Git, split
 from mcp_subagents.git.trees import STRICT_STATUS, UNTRACKED, stale_files
-from mcp_subagents.util.files import blocking_parent, look
+from mcp_subagents.util.files import blocking_parent, changed_at, look
 from mcp_subagents.workspace.worktree.modes import folders_of
 
 
@@ -52,9 +52,11 @@ def set_times(inside: Git, times: Mapping[str, int], sealed: Collection[str]) ->
 def backdated(handed_over: Git, since_ns: int) -> set[str]:
     """Files that have changed since the hand-over, but bear a time from before it, as `mv` and `cp -p` leave them."""
     found = set()
-    for path in stale_files(handed_over.with_settings(STRICT_STATUS)):
-        own = look(handed_over.cwd / path)
-        if own and own.st_mtime_ns < since_ns:
+    stale = stale_files(handed_over.with_settings(STRICT_STATUS))
+    for path in split(handed_over.run("ls-files", "-z")):
+        own = look(f"{handed_over.cwd}/{path}")
+        # Git compares times in whole seconds, so it misses a change in the second of the hand-over.
+        if own and own.st_mtime_ns < since_ns and (path in stale or changed_at(own) > since_ns):
             found.add(path)
     return found
 
