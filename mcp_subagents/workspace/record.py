@@ -249,6 +249,9 @@ class Records:
     def task_lock(self, task_id: str) -> AbstractContextManager[None]:
         return locked(self.area("locks") / f"task-{_checked(task_id)}")
 
+    def reuse_lock(self) -> AbstractContextManager[None]:
+        return locked(self.area("locks") / "reuse")
+
     def folder_lock(self, purpose: Literal["checkout", "repository"], folder: Path) -> AbstractContextManager[None]:
         return locked(self.area("locks") / f"{purpose}-{key_for(folder)}")
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -123,6 +124,33 @@ def test_idle_folders_are_bounded_and_collected(home, repo):
     jobs[0].workspaces.housekeeping.collect_idle(everything=True)
     assert idle_folders(home) == []
     assert_tidy(home, repo)
+
+
+def test_collecting_everything_takes_what_a_killed_server_left(home, repo):
+    job = Job(home, repo).open().shell("true")
+    job.end()
+    [folder] = idle_folders(home)
+    left = folder.rename(home.state_dir / "work/used/left")
+    os.utime(left)
+
+    job.workspaces.housekeeping.collect_idle(everything=False)
+    assert left.exists()
+    job.workspaces.housekeeping.collect_idle(everything=True)
+    assert not left.exists()
+    assert_tidy(home, repo)
+
+
+@pytest.mark.parametrize("is_verified", [False, True])
+def test_an_edit_that_keeps_size_and_time_is_seen_in_the_second_of_the_hand_over(home, repo, is_verified):
+    time.sleep(1 - time.time() % 1)  # Git compares times in whole seconds.
+    job = Job(home, repo).open().shell("printf X | dd of=a/1 conv=notrunc; touch -r a/2 a/1")
+
+    if is_verified:
+        job.workspace.view.before_verify()
+        assert (job.root / "a/1").stat().st_mtime > (job.root / "out").stat().st_mtime
+        assert (job.root / "a/2").stat().st_mtime == 1000
+
+    assert changes(job.end()) == {"a/1": "modified"}
 
 
 def test_the_status_is_known_before_the_last_steps_and_a_write_waits_for_them(home, repo, tmp_path):

@@ -34,7 +34,7 @@ def gc(session: Session, task_ids: tuple[str, ...]) -> None:
         return await service.recovery.collect(list(named))
 
     done = session.run(collect)
-    lines = [f"Freed {_named(done.freed)}" if done.freed else "There was nothing to free."]
+    lines = [f"Freed what was kept for {_named(done.freed)}" if done.freed else "No task had anything to free."]
     if done.expired:
         lines.append(f"Deleted {counted(done.expired, 'task')} older than `retention_days`.")
     if done.kept and task_ids:

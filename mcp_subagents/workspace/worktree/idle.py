@@ -1,7 +1,8 @@
 """Keeps the folders of ended runs for later ones, since checking out a large repository takes seconds.
 
 A folder goes from `used` to `idle` once all that a run made or touched in it is deleted. What stays is exactly what git
-checked out, so nothing of one task shows in the next. Every step is a rename, and so needs no lock. All of it blocks.
+checked out, so nothing of one task shows in the next. A folder is moved in or out under a lock, but cleared without
+one: collecting it meanwhile only ends the clearing. All of it blocks.
 """
 
 import hashlib
@@ -69,11 +70,12 @@ def hand_in(records: Records, record: Record, folder: Path) -> bool:
     if not (label_file.is_file() and index.is_file()):
         return False
     used = records.area("used") / f"{record.task_id}-{secrets.token_hex(4)}"
-    used.mkdir()
-    folder.rename(used / "files")
-    index.rename(used / "index")
-    # Its time of writing goes with it. It comes last, and marks the whole as complete.
-    label_file.rename(used / "label")
+    with records.reuse_lock():
+        used.mkdir()
+        folder.rename(used / "files")
+        index.rename(used / "index")
+        # Its time of writing goes with it. It comes last, and marks the whole as complete.
+        label_file.rename(used / "label")
     return True
 
 
@@ -102,38 +104,40 @@ def take(records: Records, kind: str, git: Git, head: str, folder: Path, index: 
 
     Files that the last run touched are missing from it. `index` gets git's description of the others.
     """
-    for idle in _newest_first(records):
-        if not idle.name.startswith(f"{kind}-"):
-            continue
-        ours = records.area("used") / secrets.token_hex(8)
-        try:
-            os.utime(idle)
-            idle.rename(ours)
-        except FileNotFoundError:
-            continue
-        try:
-            label = _read_label(ours)
-            _require_usable(ours, label, git, head)
-        except (OSError, WorkspaceError) as error:
-            _log.info("An idle folder cannot be reused: %s", error)
-            _to_trash(records, ours)
-            continue
-        (folder / ".git").rename(ours / "files/.git")
-        (ours / "files").replace(folder)
-        shutil.move(ours / "index", index)
-        remove_tree(ours)
-        return label.start
+    with records.reuse_lock():
+        for idle in _newest_first(records):
+            if not idle.name.startswith(f"{kind}-"):
+                continue
+            ours = records.area("used") / secrets.token_hex(8)
+            try:
+                os.utime(idle)
+                idle.rename(ours)
+            except FileNotFoundError:
+                continue
+            try:
+                label = _read_label(ours)
+                _require_usable(ours, label, git, head)
+            except (OSError, WorkspaceError) as error:
+                _log.info("An idle folder cannot be reused: %s", error)
+                _to_trash(records, ours)
+                continue
+            (folder / ".git").rename(ours / "files/.git")
+            (ours / "files").replace(folder)
+            shutil.move(ours / "index", index)
+            remove_tree(ours)
+            return label.start
     return None
 
 
 def collect(records: Records, *, everything: bool = False) -> None:
     """Deletes the folders that have been idle for too long, and what killed servers left."""
-    limits = {"idle": 0 if everything else MAX_IDLE_SECONDS, "used": _MAX_USED_SECONDS}
-    for area, seconds in limits.items():
-        for folder in records.area(area).iterdir():
-            with suppress(FileNotFoundError):
-                if time.time() - folder.stat().st_mtime >= seconds:
-                    _to_trash(records, folder)
+    limits = {"idle": MAX_IDLE_SECONDS, "used": _MAX_USED_SECONDS}
+    with records.reuse_lock():
+        for area, seconds in limits.items():
+            for folder in records.area(area).iterdir():
+                with suppress(FileNotFoundError):
+                    if everything or time.time() - folder.stat().st_mtime >= seconds:
+                        _to_trash(records, folder)
     records.empty_trash("idle")
 
 
