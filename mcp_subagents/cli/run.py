@@ -37,7 +37,12 @@ _NO_PROJECT = "There is no project here. Run this in your project's folder, or p
 @click.option(
     "--detach/--no-detach", default=None, help="Return at once, and let the task go on in a process of its own."
 )
-@click.option("--review", metavar="AGENT", help="A read-only agent that must approve the diff.")
+@click.option(
+    "--review",
+    metavar="AGENT",
+    help="A read-only agent that must approve the diff.",
+    shell_complete=completion.agent_names,
+)
 @click.option("--attempts", type=int, metavar="N", help="Make 2 to 8 independent tries and keep the best.")
 @click.option(
     "--attempt-model", "attempt_models", multiple=True, metavar="MODEL", help="A model for the tries. Repeatable."

@@ -9,7 +9,7 @@ from pathlib import Path
 
 UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # These are valid UTF-8 too, but point to binary data, UTF-16 or ISO-2022.
-_CONTROL = bytes([*range(0x00, 0x09), *range(0x0E, 0x20)])
+_CONTROL = bytes([*range(0x09), *range(0x0E, 0x20)])
 
 
 def detect_encoding(data: bytes, among: Sequence[str] | None = None) -> str | None:

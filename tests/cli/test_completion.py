@@ -35,6 +35,7 @@ def test_agent_names_are_completed(home, repo, monkeypatch):
     monkeypatch.chdir(repo)
     define(home.agents_dir, "expander")
     assert sorted(offered("run", "exp")) == ["expander", "explore"]
+    assert offered("run", "general", "Fix it", "--review", "code-") == ["code-review"]
 
 
 def test_task_ids_are_completed(home, repo, model):

@@ -74,7 +74,7 @@ def test_apply_discard_and_gc_never_lose_work_that_was_not_named(serve, model, r
     assert tasks("discard", third, "--json", cwd=repo)["work_status"] == "discarded"
     assert tasks("gc", "--json", cwd=repo) == {"freed": [third], "kept": [second], "expired": 0}
     assert git(repo, "show", f"agent/{second}:same.txt") == "two\n"
-    assert f"Freed 1 task: {second}" in tasks("gc", second[:6], cwd=repo)
+    assert f"Freed what was kept for 1 task: {second}" in tasks("gc", second[:6], cwd=repo)
     assert git(repo, "branch", "--list", "agent/*") == ""
 
 
@@ -202,3 +202,13 @@ def test_attempts_that_all_failed_show_their_usage_and_what_became_of_their_work
     assert f"3 tasks, {tokens:,} tokens" in tasks("show", group.id, "--report", cwd=repo)
     assert f"Discarded the attempts of task {group.id}: {first}, {second}" in tasks("discard", group.id, cwd=repo)
     assert "This is unfinished work" in tasks("apply", first, cwd=repo)
+
+
+def test_the_list_names_the_attempt_that_won_and_does_not_call_it_discarded(serve, model, repo):
+    model.says(write("a.txt"), "Done.")
+    group = serve().call("general", prompt="Write", attempts=2)
+    tasks("apply", group.id, cwd=repo)
+
+    work = {row.split()[0]: row.split()[3] for row in tasks(cwd=repo).splitlines()}
+    shown = {each.get("winner"): work[each.get("id")] for each in group.all("attempt")}
+    assert (work[group.id], shown) == ("applied", {"true": "won", None: "discarded"})

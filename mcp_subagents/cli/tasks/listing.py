@@ -43,8 +43,9 @@ def list_tasks(session: Session, everywhere: bool, state: str | None, limit: int
 
 def _table(tasks: Sequence[TaskView], *, with_project: bool) -> str:
     rows = [["ID", "STATE", "AGENT", "WORK", "AGE", *(["PROJECT"] if with_project else []), "DESCRIPTION"]]
+    winners = {task.winner for task in tasks}
     for task in tasks:
-        status = task.work and task.work.status
+        status = "won" if task.id in winners else task.work and task.work.status
         project = [flat(Path(task.project).name)] if with_project else []
         label = flat(f"{task.description} (child of {task.parent_id})" if task.parent_id else task.description)
         rows.append([task.id, task.state, flat(task.agent), status or "-", _age(task.started), *project, label])
