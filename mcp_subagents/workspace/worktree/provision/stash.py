@@ -31,6 +31,7 @@ def stash_changed(site: Site, ignored: Iterable[str], provided: Provided, since_
 
 def note_touched(site: Site, base: str, paths: Iterable[str]) -> None:
     """Adds to the sources that the task has written. The first base stays, as the oldest output was built on it."""
+    site.path.mkdir(exist_ok=True)  # A worktree of the first release has none.
     noted = read_json(site.touched) or {"base": base, "paths": []}
     write_json(site.touched, {"base": noted["base"], "paths": sorted({*noted["paths"], *paths})})
 
