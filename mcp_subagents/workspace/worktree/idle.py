@@ -106,27 +106,31 @@ def take(records: Records, kind: str, git: Git, head: str, folder: Path, index: 
     """
     with records.reuse_lock():
         for idle in _newest_first(records):
-            if not idle.name.startswith(f"{kind}-"):
-                continue
-            ours = records.area("used") / secrets.token_hex(8)
-            try:
-                os.utime(idle)
-                idle.rename(ours)
-            except FileNotFoundError:
-                continue
-            try:
-                label = _read_label(ours)
-                _require_usable(ours, label, git, head)
-            except (OSError, WorkspaceError) as error:
-                _log.info("An idle folder cannot be reused: %s", error)
-                _to_trash(records, ours)
-                continue
-            (folder / ".git").rename(ours / "files/.git")
-            (ours / "files").replace(folder)
-            shutil.move(ours / "index", index)
-            remove_tree(ours)
-            return label.start
+            if idle.name.startswith(f"{kind}-") and (commit := _take_one(records, idle, git, head, folder, index)):
+                return commit
     return None
+
+
+def _take_one(records: Records, idle: Path, git: Git, head: str, folder: Path, index: Path) -> str | None:
+    """None if `idle` has gone or is unusable."""
+    ours = records.area("used") / secrets.token_hex(8)
+    try:
+        os.utime(idle)
+        idle.rename(ours)
+    except FileNotFoundError:
+        return None
+    try:
+        label = _read_label(ours)
+        _require_usable(ours, label, git, head)
+    except (OSError, WorkspaceError) as error:
+        _log.info("An idle folder cannot be reused: %s", error)
+        _to_trash(records, ours)
+        return None
+    (folder / ".git").rename(ours / "files/.git")
+    (ours / "files").replace(folder)
+    shutil.move(ours / "index", index)
+    remove_tree(ours)
+    return label.start
 
 
 def collect(records: Records, *, everything: bool = False) -> None:
