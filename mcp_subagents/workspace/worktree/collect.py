@@ -27,12 +27,19 @@ from mcp_subagents.git.trees import (
     with_filter,
     within_caps,
 )
-from mcp_subagents.util.files import changed_at, is_in_folders, is_real_folder, listing, signature
+from mcp_subagents.util.files import is_in_folders, is_real_folder, listing, signature
 from mcp_subagents.workspace.disk import extended, usual_mode
 from mcp_subagents.workspace.record import Record, Records
 from mcp_subagents.workspace.worktree.aside import Aside
 from mcp_subagents.workspace.worktree.classify import Classifier, Kind
-from mcp_subagents.workspace.worktree.contents import Contents, WriteLog, index_file, load_contents, store_contents
+from mcp_subagents.workspace.worktree.contents import (
+    Contents,
+    WriteLog,
+    handed_over_at,
+    index_file,
+    load_contents,
+    store_contents,
+)
 from mcp_subagents.workspace.worktree.inventory import Inventory, take_inventory
 from mcp_subagents.workspace.worktree.modes import ModeChanges, folders_of, mode_changes
 
@@ -145,7 +152,7 @@ class WorkCollector:
         tracked = {entry.path: entry for entry in index_entries(git) if entry.mode != SUBMODULE}
         ignored_paths = [path.rstrip("/") for path in ignored(git)]
         classifier = Classifier(self._folder, self._contents, self._log, tracked, ignored_paths)
-        handed_over_ns = changed_at(index_file(self._records, self._record.task_id).stat())
+        handed_over_ns = handed_over_at(self._records, self._record.task_id)
         inventory = take_inventory(self._folder, handed_over_ns, classifier.should_enter)
         survey = _Survey(inventory, classifier, tracked, unreadable=list(inventory.unreadable))
         for path in (*inventory.files, *inventory.passed_over):

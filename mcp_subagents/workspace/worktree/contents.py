@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from mcp_subagents.errors import WorkspaceError
-from mcp_subagents.util.files import append_line, is_in_folders, read_json, read_lines, signature, write_json
+from mcp_subagents.util.files import (
+    append_line,
+    changed_at,
+    is_in_folders,
+    read_json,
+    read_lines,
+    signature,
+    write_json,
+)
 from mcp_subagents.workspace.record import Records
 from mcp_subagents.workspace.worktree import pending
 
@@ -50,6 +58,11 @@ class Contents:
 def index_file(records: Records, task_id: str) -> Path:
     """The git index of the folder as it was handed over. Nothing that the agent can write is trusted in its place."""
     return records.run_data(task_id) / "index"
+
+
+def handed_over_at(records: Records, task_id: str) -> int:
+    """In nanoseconds. A file that changed later is no longer as the index describes it."""
+    return changed_at(index_file(records, task_id).stat())
 
 
 def load_contents(records: Records, task_id: str) -> Contents:

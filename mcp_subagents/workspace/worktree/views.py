@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp_subagents.errors import WorkspaceError
 from mcp_subagents.git.lfs import checkout_environment
-from mcp_subagents.util.files import changed_at, signature
+from mcp_subagents.util.files import signature
 from mcp_subagents.workspace.needs import Needs
 from mcp_subagents.workspace.record import Record, Records
 from mcp_subagents.workspace.status import status_of_checkout
@@ -15,7 +15,7 @@ from mcp_subagents.workspace.view import Placement, Provisions, View
 from mcp_subagents.workspace.workspace import Workspace, WriteObserver, resolve_scopes
 from mcp_subagents.workspace.worktree import pending
 from mcp_subagents.workspace.worktree.checking_out import status_at_start
-from mcp_subagents.workspace.worktree.contents import index_file, load_contents
+from mcp_subagents.workspace.worktree.contents import handed_over_at, index_file, load_contents
 from mcp_subagents.workspace.worktree.folders import git_dir_of, load_provided, registered_git, site_of
 from mcp_subagents.workspace.worktree.provision import repository
 from mcp_subagents.workspace.worktree.provision.base import Provided
@@ -128,7 +128,7 @@ def _outdate_users_builds(records: Records, record: Record, *, has_overlays: boo
     """Keeps a build tool from taking what the user has built for the agent's code."""
     index = index_file(records, record.task_id)
     git = registered_git(records, record, record.checkout.git()).with_index(index)
-    sources = backdated(git, changed_at(index.stat()))
+    sources = backdated(git, handed_over_at(records, record.task_id))
     if has_overlays:
         # An overlay shows the user's folder as it is now. What they built after the agent's edit would seem current.
         sources |= unlike_the_users(git, Path(record.top))

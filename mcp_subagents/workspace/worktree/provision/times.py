@@ -55,7 +55,7 @@ def backdated(handed_over: Git, since_ns: int) -> set[str]:
     stale = stale_files(handed_over.with_settings(STRICT_STATUS))
     for path in split(handed_over.run("ls-files", "-z")):
         own = look(f"{handed_over.cwd}/{path}")
-        # Git compares times in whole seconds, so it misses a change in the second of the hand-over.
+        # Git misses a change in the second of the hand-over, and `changed_at` misses a move on Windows.
         if own and own.st_mtime_ns < since_ns and (path in stale or changed_at(own) > since_ns):
             found.add(path)
     return found
